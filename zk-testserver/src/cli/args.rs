@@ -37,8 +37,10 @@ pub(super) enum Command {
     /// Run one member in the foreground
     Run(ConfigFile),
     /// Start one member in the background
+    #[cfg(unix)]
     Start(ConfigFile),
     /// Stop a member that `start` started
+    #[cfg(unix)]
     Stop(ConfigFile),
     /// Print the mode of a running member
     Status(ConfigFile),

@@ -2,16 +2,14 @@
 
 use std::ffi::{OsString, c_int};
 use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
 use std::process::ExitCode;
 
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 use super::args::EnsembleArgs;
 use super::control::Endpoint;
-use super::signals::Signals;
+use super::signals::{self, Signals};
 use super::{Context, Failure, complain};
 
 // What a shell exits with.
@@ -51,23 +49,12 @@ pub(super) async fn run(args: EnsembleArgs, command: &[OsString]) -> Result<Exit
             biased;
             status = child.wait() => {
                 let status = status.or_cannot("wait for the command")?;
-                let killed = || KILLED_BY + status.signal().unwrap_or_default();
+                let killed = || KILLED_BY + signals::that_ended(status).unwrap_or_default();
                 return Ok(exit_code(status.code().unwrap_or_else(killed)));
             }
-            signal = signals.next() => if !signal.from_keyboard {
-                pass_on(signal.number, &child);
-            },
+            signal = signals.next() => signal.pass_on(&child),
             never = &mut control => match never {},
         }
-    }
-}
-
-fn pass_on(number: c_int, child: &Child) {
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed()))
-        && let Some(signal) = Signal::from_named_raw(number)
-        && let Err(error) = kill_process(pid, signal)
-    {
-        tracing::warn!("cannot pass signal {number} on to the command: {error}");
     }
 }
 

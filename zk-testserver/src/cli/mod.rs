@@ -2,10 +2,12 @@
 
 mod args;
 mod control;
+#[cfg(unix)]
 mod daemon;
 mod exec;
 mod serve;
 mod signals;
+mod status;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -42,9 +44,11 @@ fn dispatch(args: Args) -> Result<ExitCode, Failure> {
             block_on(serve::member(&file.zoo_cfg))
         }
         Some(Command::Ctl(call)) => block_on(control::call(call)),
+        #[cfg(unix)]
         Some(Command::Start(file)) => daemon::start(&file.zoo_cfg),
+        #[cfg(unix)]
         Some(Command::Stop(file)) => daemon::stop(&file.zoo_cfg),
-        Some(Command::Status(file)) => block_on(daemon::status(&file.zoo_cfg)),
+        Some(Command::Status(file)) => block_on(status::print(&file.zoo_cfg)),
     }
 }
 

@@ -1,22 +1,27 @@
-//! The signals that end a server or pass on to a command.
+//! Unix signals.
 
 use std::ffi::c_int;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use futures::StreamExt;
+use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 use signal_hook_tokio::SignalsInfo;
+use tokio::process::Child;
 
-use super::{Context, Failure};
+use crate::cli::{Context, Failure};
 
 /// Catches signals from the moment it is made.
-pub(super) struct Signals(SignalsInfo<WithOrigin>);
+pub(in crate::cli) struct Signals(SignalsInfo<WithOrigin>);
 
-pub(super) struct Caught {
+pub(in crate::cli) struct Caught {
     pub number: c_int,
     /// A terminal's keys signal its whole process group, so a child has got this one already.
-    pub from_keyboard: bool,
+    /// macOS does not say where a signal came from, so there this is never set.
+    from_keyboard: bool,
 }
 
 impl Signals {
@@ -40,4 +45,21 @@ impl Signals {
         let has_key = [SIGINT, SIGQUIT].contains(&origin.signal);
         Caught { number: origin.signal, from_keyboard: has_key && origin.cause == Cause::Kernel }
     }
+}
+
+impl Caught {
+    pub fn pass_on(self, child: &Child) {
+        if !self.from_keyboard
+            && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+            && let Some(signal) = Signal::from_named_raw(self.number)
+            && let Err(error) = kill_process(pid, signal)
+        {
+            tracing::warn!("cannot pass signal {} on to the command: {error}", self.number);
+        }
+    }
+}
+
+/// The signal that ended a process, if one did.
+pub(in crate::cli) fn that_ended(status: ExitStatus) -> Option<c_int> {
+    status.signal()
 }
