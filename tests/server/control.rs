@@ -2,15 +2,20 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 use zk_proto::request::Read;
 use zk_proto::{CreateMode, ErrorCode, Request};
 use zk_tests::{RawConnection, TestResult, raw, within};
 
 use crate::program::{Finished, Running, finish, program};
+
+/// How long a link must say nothing to count as silent.
+const SILENCE: Duration = Duration::from_millis(200);
 
 struct Served {
     server: Running,
@@ -46,6 +51,12 @@ impl Served {
     async fn connect(&self, member: usize) -> TestResult<RawConnection> {
         let address = self.server.first_line.split(',').nth(member - 1).ok_or("no such member")?;
         RawConnection::connect(address).await
+    }
+
+    /// Connects again, to a standalone server, in the session of `client`.
+    async fn resume(&self, client: &RawConnection) -> TestResult<RawConnection> {
+        let stream = raw::dial(&self.server.first_line).await?;
+        RawConnection::handshake(stream, &client.resumption()).await
     }
 
     /// Sends `METHOD PATH`, where `TOKEN` stands for the token. Returns the status and the body.
@@ -143,13 +154,43 @@ async fn sessions_are_listed_cut_and_expired() -> TestResult {
     for fault in [format!("close-link {session}"), format!("reset-link {}", session.0)] {
         served.ctl(&fault).await?;
         client.closed().await?;
-        let stream = raw::dial(&served.server.first_line).await?;
-        client = RawConnection::handshake(stream, &client.resumption()).await?;
+        client = served.resume(&client).await?;
         assert_eq!(client.session(), session);
     }
     served.ctl(&format!("expire-session {session}")).await?;
     client.closed().await?;
     assert!(served.ctl("tree").await?["nodes"]["/e"].is_null());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_blackholed_link_is_silent_but_its_session_can_resume() -> TestResult {
+    let served = Served::start("1").await?;
+    let mut client = served.connect(1).await?;
+    served.ctl(&format!("blackhole-link {}", client.session())).await?;
+    assert!(timeout(SILENCE, client.call(&create("/unheard"))).await.is_err());
+
+    let mut resumed = served.resume(&client).await?;
+    assert_eq!(resumed.session(), client.session());
+    // It would exist, had the first create been heard.
+    resumed.call(&create("/unheard")).await??;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_isolated_session_cannot_resume_until_the_network_heals() -> TestResult {
+    let served = Served::start("1").await?;
+    let mut client = served.connect(1).await?;
+    served.ctl(&format!("isolate-session {}", client.session())).await?;
+    assert!(timeout(SILENCE, client.call(&create("/unheard"))).await.is_err());
+    assert!(timeout(SILENCE, served.resume(&client)).await.is_err());
+    served.connect(1).await?.call(&create("/bystander")).await??;
+
+    served.ctl("heal").await?;
+    client.closed().await?;
+    let mut resumed = served.resume(&client).await?;
+    assert_eq!(resumed.session(), client.session());
+    resumed.call(&create("/unheard")).await??;
     Ok(())
 }
 
