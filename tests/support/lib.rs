@@ -6,6 +6,8 @@ pub mod contents;
 mod first_write;
 pub mod java;
 mod member;
+#[cfg(doctest)]
+mod pages;
 mod port;
 mod proxy;
 pub mod raw;
@@ -22,14 +24,6 @@ pub use port::Port;
 pub use proxy::{Cut, Fault, Proxy};
 pub use raw::RawConnection;
 pub use usage::Usage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/testing.md")]
-struct TestingGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
 
 /// Whatever went wrong in a test.
 pub type TestError = Box<dyn std::error::Error + Send + Sync>;
