@@ -1,5 +1,6 @@
 //! What a group of rows is given: the filter, the durations and the shared servers.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -7,11 +8,14 @@ use std::time::{Duration, Instant};
 use zk_tests::{Cluster, ClusterBuilder, Program, TestResult};
 
 use crate::measurement::Measurement;
-use crate::table::{self, Row};
+use crate::table::{self, Role, Row};
 use crate::{Options, binary, load};
 
 /// A row that takes longer than this has hung.
 const ROW_LIMIT: Duration = Duration::from_secs(600);
+
+/// How many times each side of an interleaved row is measured.
+const ROUNDS: usize = 5;
 
 /// Whose server is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,11 +80,49 @@ impl Bench {
         &mut self,
         mut measure: impl AsyncFnMut(&mut Self, Side) -> TestResult<Measurement>,
     ) -> TestResult<Row> {
-        let row = Row::new(measure(self, Side::Ours).await?);
-        if !self.with_peers() {
-            return Ok(row);
+        let entries = [(Role::Ours, Side::Ours), (Role::Peer("Apache"), Side::Apache)];
+        self.in_turn(&entries, async |bench, side, _| measure(bench, side).await).await
+    }
+
+    /// A row from one run of each entry. The first entry is ours.
+    pub async fn in_turn<T: Copy>(
+        &mut self,
+        entries: &[(Role, T)],
+        measure: impl AsyncFnMut(&mut Self, T, Duration) -> TestResult<Measurement>,
+    ) -> TestResult<Row> {
+        self.medians(1, self.duration(), entries, measure).await
+    }
+
+    /// A row of medians over short rounds, in which the entries take turns, so that a slow spell of
+    /// the machine falls on all alike. The first entry is ours.
+    pub async fn in_rounds<T: Copy>(
+        &mut self,
+        entries: &[(Role, T)],
+        measure: impl AsyncFnMut(&mut Self, T, Duration) -> TestResult<Measurement>,
+    ) -> TestResult<Row> {
+        self.medians(ROUNDS, self.duration() / 4, entries, measure).await
+    }
+
+    async fn medians<T: Copy>(
+        &mut self,
+        rounds: usize,
+        duration: Duration,
+        entries: &[(Role, T)],
+        mut measure: impl AsyncFnMut(&mut Self, T, Duration) -> TestResult<Measurement>,
+    ) -> TestResult<Row> {
+        let entries = entries.iter().filter(|(role, _)| *role == Role::Ours || self.with_peers());
+        let mut entries = Vec::from_iter(entries.map(|&(role, entry)| (role, entry, Vec::new())));
+        let count = entries.len();
+        for round in 0..rounds {
+            for turn in 0..count {
+                let (_, entry, runs) = &mut entries[(round + turn) % count];
+                runs.push(measure(self, *entry, duration).await?);
+            }
         }
-        Ok(row.peer("Apache", measure(self, Side::Apache).await?))
+        let mut medians =
+            entries.iter().filter_map(|(role, _, it)| Some((*role, Measurement::of_rounds(it)?)));
+        let (_, ours) = medians.next().ok_or("a row needs an entry")?;
+        Ok(medians.fold(Row::new(ours), |row, (role, median)| row.with(role, median)))
     }
 
     /// Members with default durability, and the JVM's default heap, compilers and collector.
@@ -105,20 +147,35 @@ impl Bench {
     ///
     /// A row leaves them as it found them: all members up, and no large tree.
     pub async fn servers(&mut self, side: Side, members: usize) -> TestResult<&mut Cluster> {
+        let cluster = self.take_servers(side, members).await?;
+        Ok(&mut self.shared.push_mut((side, cluster)).1)
+    }
+
+    /// The shared servers, for a row that spoils them. The next row pays for a new warm-up.
+    pub async fn take_servers(&mut self, side: Side, members: usize) -> TestResult<Cluster> {
         let fits =
             |(it, cluster): &(Side, Cluster)| *it == side && cluster.members().len() == members;
-        let index = match self.shared.iter().position(fits) {
-            Some(index) => index,
-            None => {
-                let cluster = self.cluster(side, members)?.start().await?;
-                if side == Side::Apache {
-                    load::warm_up(&cluster, self.warm_up()).await?;
-                }
-                self.shared.push((side, cluster));
-                self.shared.len() - 1
-            }
-        };
-        Ok(&mut self.shared[index].1)
+        if let Some(index) = self.shared.iter().position(fits) {
+            return Ok(self.shared.swap_remove(index).1);
+        }
+        let cluster = self.cluster(side, members)?.start().await?;
+        if side == Side::Apache {
+            load::warm_up(&cluster, self.warm_up()).await?;
+        }
+        Ok(cluster)
+    }
+
+    /// The shared servers' addresses. Which member leads differs between the sides, and a lone
+    /// connection would feel it, so the leader comes first.
+    pub async fn leader_first(
+        &mut self,
+        side: Side,
+        members: usize,
+    ) -> TestResult<Vec<SocketAddr>> {
+        let cluster = self.servers(side, members).await?;
+        let mut addresses = cluster.addresses();
+        addresses.swap(0, cluster.leader().await? - 1);
+        Ok(addresses)
     }
 
     /// Stops the shared servers. The next row that wants them pays for a new warm-up.

@@ -18,6 +18,14 @@ pub enum Figure {
 }
 
 impl Figure {
+    fn magnitude(self) -> f64 {
+        match self {
+            Self::Rate(rate) => rate,
+            Self::Time(time) => time.as_secs_f64(),
+            Self::Memory(bytes) => bytes as f64,
+        }
+    }
+
     /// How many times better this is than `other`, if they can be compared.
     pub fn times_better_than(self, other: Self) -> Option<f64> {
         let ratio = match (self, other) {
@@ -121,6 +129,25 @@ impl Measurement {
     /// Judged by the median of `times`.
     pub fn median(times: &Latencies) -> Self {
         Self::from(Figure::Time(times.quantile(0.5))).with_latencies(times)
+    }
+
+    /// The median of each field of `rounds`, if there are any.
+    pub fn of_rounds(rounds: &[Self]) -> Option<Self> {
+        fn middle<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
+            let mut values = Vec::from_iter(values);
+            values.sort();
+            let half = values.len() / 2;
+            values.into_iter().nth(half)
+        }
+        let mut figures = Vec::from_iter(rounds.iter().map(|it| it.figure));
+        figures.sort_by(|a, b| a.magnitude().total_cmp(&b.magnitude()));
+        Some(Self {
+            figure: *figures.get(figures.len() / 2)?,
+            p50: middle(rounds.iter().filter_map(|it| it.p50)),
+            p99: middle(rounds.iter().filter_map(|it| it.p99)),
+            cpu: middle(rounds.iter().filter_map(|it| it.cpu)),
+            memory: middle(rounds.iter().filter_map(|it| it.memory)),
+        })
     }
 
     pub fn with_latencies(self, times: &Latencies) -> Self {

@@ -62,7 +62,15 @@ pub async fn apply(
     requests: impl IntoIterator<Item = Request>,
 ) -> TestResult<Vec<Response>> {
     let mut connection = RawConnection::connect(address).await?;
-    let results = connection.call_all(requests).await?;
+    let responses = send(&mut connection, requests).await?;
     connection.call(&Request::CloseSession).await??;
-    Ok(results.into_iter().collect::<Result<_, _>>()?)
+    Ok(responses)
+}
+
+/// Pipelines `requests` in `session`. All must succeed.
+pub async fn send(
+    session: &mut RawConnection,
+    requests: impl IntoIterator<Item = Request>,
+) -> TestResult<Vec<Response>> {
+    Ok(session.call_all(requests).await?.into_iter().collect::<Result<_, _>>()?)
 }

@@ -4,23 +4,62 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use zk_tests::{TestResult, java};
 
 use crate::measurement::Latencies;
 
-/// Runs `java/<source>` with ZooKeeper and Curator on its class path, and returns what it prints.
-pub async fn java(source: &str, arguments: &[&str]) -> TestResult<String> {
-    let jars = [java::ZOOKEEPER, java::CURATOR, &["curator-test"]];
-    let mut command = tokio::process::Command::from(java::command(&java::class_path(&jars)));
-    // A peer may leave files behind.
-    let scratch = tempfile::tempdir()?;
+const JARS: &[&str] = &[
+    "curator-test",
+    "curator-x-discovery",
+    "jackson-annotations",
+    "jackson-core",
+    "jackson-databind",
+];
+
+/// `java/<source>` with ZooKeeper and Curator on its class path, and a place for files it leaves.
+fn command(source: &str) -> TestResult<(Command, TempDir)> {
+    let class_path = java::class_path(&[java::ZOOKEEPER, java::CURATOR, JARS]);
+    let (mut command, scratch) = (Command::from(java::command(&class_path)), tempfile::tempdir()?);
     command.arg(format!("-Djava.io.tmpdir={}", scratch.path().display()));
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("java").join(source)).args(arguments);
-    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await?;
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("java").join(source)).kill_on_drop(true);
+    Ok((command, scratch))
+}
+
+/// Runs `java/<source>`, and returns what it prints.
+pub async fn java(source: &str, arguments: &[&str]) -> TestResult<String> {
+    let (mut command, _scratch) = command(source)?;
+    let output = command.args(arguments).stdin(Stdio::null()).output().await?;
     if !output.status.success() {
         return Err(format!("{source}: {}", String::from_utf8_lossy(&output.stderr)).into());
     }
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A running program that answers each line with a line.
+pub struct Dialogue {
+    questions: ChildStdin,
+    answers: Lines<BufReader<ChildStdout>>,
+    _process: Child,
+    _scratch: TempDir,
+}
+
+impl Dialogue {
+    /// Starts `java/<source>`. Its errors go to our stderr.
+    pub fn start(source: &str) -> TestResult<Self> {
+        let (mut command, _scratch) = command(source)?;
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let questions = process.stdin.take().ok_or("no stdin")?;
+        let answers = BufReader::new(process.stdout.take().ok_or("no stdout")?).lines();
+        Ok(Self { questions, answers, _process: process, _scratch })
+    }
+
+    pub async fn ask(&mut self, question: &str) -> TestResult<String> {
+        self.questions.write_all(format!("{question}\n").as_bytes()).await?;
+        Ok(self.answers.next_line().await?.ok_or("the peer exited")?)
+    }
 }
 
 /// The times in `output`, which has one number of nanoseconds on each line.

@@ -15,7 +15,7 @@ use crate::load::Load;
 use crate::measurement::{Latencies, Measurement};
 use crate::nodes::VALUE;
 use crate::runtime::Flavor;
-use crate::table::Row;
+use crate::table::{Goal, Role, Row};
 
 const PATH: &str = "/row/node-0000000000";
 
@@ -26,31 +26,51 @@ const TIMED_ONE_IN: u64 = 16;
 #[derive(Clone, Copy)]
 struct Shape(usize, usize);
 
+#[derive(Clone, Copy)]
+enum Library {
+    Ours,
+    ZookeeperClient,
+    ZookeeperAsync,
+    TokioZookeeper,
+    None,
+}
+
 pub async fn run(bench: &mut Bench) {
-    for (name, goal, flavor, shape) in [
-        ("client, 256 reads in flight, current-thread", 2.0, Flavor::CurrentThread, Shape(1, 256)),
-        ("client, 256 reads in flight, multi-thread", 2.0, Flavor::MultiThread, Shape(1, 256)),
-        ("client, one read at a time, current-thread", 1.0, Flavor::CurrentThread, Shape(1, 1)),
-        ("client, one read at a time, multi-thread", 1.0, Flavor::MultiThread, Shape(1, 1)),
-        ("client, 64 tasks on one session, multi-thread", 1.0, Flavor::MultiThread, Shape(64, 1)),
+    use Flavor::{CurrentThread, MultiThread};
+    let pipelined = &[Goal::Ratio(2.0), Goal::Cpu(1.0 / 3.0)][..];
+    let (single, level) = (&[Goal::Ratio(1.0), Goal::Floor(0.9)][..], &[Goal::Ratio(1.0)][..]);
+    for (name, goals, flavor, shape) in [
+        ("client, 256 reads in flight, current-thread", pipelined, CurrentThread, Shape(1, 256)),
+        ("client, 256 reads in flight, multi-thread", pipelined, MultiThread, Shape(1, 256)),
+        ("client, one read at a time, current-thread", single, CurrentThread, Shape(1, 1)),
+        ("client, one read at a time, multi-thread", single, MultiThread, Shape(1, 1)),
+        ("client, 64 tasks on one session, multi-thread", level, MultiThread, Shape(64, 1)),
     ] {
-        bench.row(name, async |bench| Ok(compare(bench, flavor, shape).await?.goal(goal))).await;
+        bench.row(name, async |bench| Ok(compare(bench, flavor, shape).await?.goals(goals))).await;
     }
 }
 
-async fn compare(bench: &Bench, flavor: Flavor, shape: Shape) -> TestResult<Row> {
+async fn compare(bench: &mut Bench, flavor: Flavor, shape: Shape) -> TestResult<Row> {
     let canned = Canned::start(VALUE, 0)?;
-    let case = Case { server: canned.address, flavor, shape, duration: bench.duration() / 2 };
-    let row = Row::new(case.measure::<zk_client::Client>().await?);
-    if !bench.with_peers() {
-        return Ok(row);
-    }
     let bare = Load::new((1, shape.0 * shape.1), [raw::get_data(PATH)]);
-    Ok(row
-        .peer("zookeeper-client", case.measure::<zookeeper_client::Client>().await?)
-        .peer("zookeeper-async", case.measure::<zookeeper_async::ZooKeeper>().await?)
-        .peer("tokio-zookeeper", case.measure::<tokio_zookeeper::ZooKeeper>().await?)
-        .floor("bare socket", canned.floor(&bare, case.duration).await?.figure))
+    let entries = [
+        (Role::Ours, Library::Ours),
+        (Role::Peer("zookeeper-client"), Library::ZookeeperClient),
+        (Role::Peer("zookeeper-async"), Library::ZookeeperAsync),
+        (Role::Peer("tokio-zookeeper"), Library::TokioZookeeper),
+        (Role::Floor("bare socket"), Library::None),
+    ];
+    let measure = async |_: &mut Bench, library, duration| {
+        let case = Case { server: canned.address, flavor, shape, duration };
+        match library {
+            Library::Ours => case.measure::<zk_client::Client>().await,
+            Library::ZookeeperClient => case.measure::<zookeeper_client::Client>().await,
+            Library::ZookeeperAsync => case.measure::<zookeeper_async::ZooKeeper>().await,
+            Library::TokioZookeeper => case.measure::<tokio_zookeeper::ZooKeeper>().await,
+            Library::None => canned.floor(&bare, duration).await,
+        }
+    };
+    bench.in_rounds(&entries, measure).await
 }
 
 #[derive(Clone, Copy)]

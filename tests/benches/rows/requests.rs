@@ -1,16 +1,17 @@
 //! Servers under a steady load of requests.
 
+use std::time::Duration;
+
 use zk_proto::request::{ANY_VERSION, Auth, SetAcl, WriteOps};
 use zk_proto::{Acl, CreateMode, Perms, Request, Secret};
 use zk_tests::{TestResult, raw};
 
 use self::Work::*;
-use crate::bench::Bench;
+use crate::bench::{Bench, Side};
 use crate::canned::{Canned, fdatasync_floor};
 use crate::load::Load;
-use crate::measurement::Measurement;
 use crate::nodes::{self, VALUE};
-use crate::table::Row;
+use crate::table::{Role, Row};
 
 const PARENT: &str = "/row";
 
@@ -23,6 +24,14 @@ enum Work {
     MostlyReads,
     Creates,
     Multis,
+}
+
+/// What takes a load.
+#[derive(Clone, Copy)]
+enum Subject {
+    Server(Side),
+    Canned,
+    Disk,
 }
 
 /// A row's members, connections and requests in flight on each, work, and size of a value.
@@ -62,34 +71,37 @@ impl Case {
         };
         let paths = nodes::paths(PARENT, count);
         let load = self.load(&paths);
-        let duration = bench.duration();
-        let judge = |run: Measurement| if shape == (1, 1) { run.judged_by(run.p50) } else { run };
-
-        let mut row = bench
-            .beside_apache(async |bench, side| {
+        let mut entries = vec![
+            (Role::Ours, Subject::Server(Side::Ours)),
+            (Role::Peer("Apache"), Subject::Server(Side::Apache)),
+            (Role::Floor("canned"), Subject::Canned),
+        ];
+        if matches!(work, Writes | Creates | Multis) {
+            entries.push((Role::Floor("fdatasync"), Subject::Disk));
+        }
+        let run = async |bench: &mut Bench, subject, duration: Duration| match subject {
+            Subject::Server(side) => {
+                let addresses = bench.leader_first(side, members).await?;
                 let cluster = bench.servers(side, members).await?;
                 nodes::fill(cluster, PARENT, count, size).await?;
                 if work == ProtectedReads {
                     nodes::apply(cluster.member(1).address(), paths.iter().map(protect)).await?;
                 }
-                // Which member leads differs between the sides, and a lone connection would feel it.
-                let mut addresses = cluster.addresses();
-                addresses.swap(0, cluster.leader().await? - 1);
                 let run = load.run(load.connect(&addresses).await?, duration, || cluster.usage());
-                let measurement = judge(run.await?);
+                let measurement = run.await?;
                 nodes::clear(cluster, PARENT).await?;
                 Ok(measurement)
-            })
-            .await?;
-
-        if bench.with_peers() {
-            let canned = Canned::start(size, count)?.floor(&load, duration / 4).await?;
-            row = row.floor("canned", judge(canned).figure);
-            if matches!(work, Writes | Creates | Multis) {
-                row = row.floor("fdatasync", judge(fdatasync_floor(&load, duration / 4)?).figure);
             }
+            Subject::Canned => Canned::start(size, count)?.floor(&load, duration / 4).await,
+            Subject::Disk => fdatasync_floor(&load, duration / 4),
+        };
+        if shape != (1, 1) {
+            return bench.in_turn(&entries, run).await;
         }
-        Ok(row)
+        let by_median = async |bench: &mut Bench, subject, duration| {
+            run(bench, subject, duration).await.map(|run| run.judged_by(run.p50))
+        };
+        bench.in_rounds(&entries, by_median).await
     }
 
     fn load(self, paths: &[String]) -> Load {

@@ -3,19 +3,21 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
+use std::ops::Range;
 use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
-use zk_proto::Request;
+use zk_proto::request::WriteOps;
+use zk_proto::{CreateMode, Request};
 use zk_tests::{Cluster, TestResult, raw};
 
 use crate::bench::{Bench, Side};
 use crate::load::Load;
 use crate::measurement::Measurement;
 use crate::nodes::{self, VALUE};
-use crate::table::Row;
+use crate::table::{Role, Row};
 
 const PARENT: &str = "/large";
 
@@ -30,13 +32,11 @@ pub async fn run(bench: &mut Bench) {
         })
         .await;
 
-    let value = nodes::value(VALUE);
-    let read = |path: &String| raw::get_data(path);
-    let write = |path: &String| raw::set_data(path, value.clone());
-    let name = "standalone, random reads 6x64 over 1,000,000 nodes";
-    bench.row(name, async |bench| as_the_tree_grows(bench, read).await).await;
-    let name = "standalone, random writes 6x64 over 1,000,000 nodes";
-    bench.row(name, async |bench| as_the_tree_grows(bench, write).await).await;
+    let mut trees = GrowingTrees::default();
+    for (work, name) in ["reads", "writes"].into_iter().enumerate() {
+        let name = format!("standalone, random {name} 6x64 over 1,000,000 nodes");
+        bench.row(&name, async |bench| trees.row(bench, work).await).await;
+    }
 }
 
 /// The first run of the load during which a snapshot was begun.
@@ -68,18 +68,50 @@ fn snapshots(cluster: &Cluster) -> TestResult<BTreeSet<OsString>> {
     Ok(names)
 }
 
-/// Our server beside itself with a tenth of the nodes. A flat cost is a ratio of 1.
-async fn as_the_tree_grows(
-    bench: &mut Bench,
-    request: impl Fn(&String) -> Request,
-) -> TestResult<Row> {
-    let server = bench.cluster(Side::Ours, 1)?;
-    let measure = async |count| {
-        let cluster = server.clone().start().await?;
-        let paths = nodes::fill(&cluster, PARENT, count, VALUE).await?;
-        let mut rng = ChaCha8Rng::seed_from_u64(0);
-        let requests = (0..count).filter_map(|_| paths.choose(&mut rng)).map(&request);
-        Load::new((6, 64), requests).on(&cluster, bench.duration()).await
+/// Random reads and writes, over 100,000 nodes and then over 1,000,000.
+type Growth = [[Measurement; 2]; 2];
+
+/// Each side's tree is grown once, for both rows.
+#[derive(Default)]
+struct GrowingTrees {
+    ours: Option<Growth>,
+    apache: Option<Growth>,
+}
+
+impl GrowingTrees {
+    /// Beside our server with a tenth of the nodes, a flat cost is a ratio of 1.
+    async fn row(&mut self, bench: &mut Bench, work: usize) -> TestResult<Row> {
+        if self.ours.is_none() {
+            let fresh = bench.cluster(Side::Ours, 1)?.start().await?;
+            self.ours = Some(grow(fresh, bench.duration()).await?);
+        }
+        if self.apache.is_none() && bench.with_peers() {
+            let warm = bench.take_servers(Side::Apache, 1).await?;
+            self.apache = Some(grow(warm, bench.duration()).await?);
+        }
+        let [small, large] = self.ours.ok_or("ours was not measured")?;
+        let row = Row::new(large[work]).with(Role::Aside("ours over 100,000"), small[work]);
+        let Some([small, large]) = self.apache else { return Ok(row) };
+        let row = row.peer("Apache", large[work]).goal(1.0);
+        Ok(row.with(Role::Aside("Apache over 100,000"), small[work]))
+    }
+}
+
+async fn grow(cluster: Cluster, duration: Duration) -> TestResult<Growth> {
+    nodes::fill(&cluster, PARENT, 0, 0).await?;
+    let (paths, value) = (nodes::paths(PARENT, 1_000_000), nodes::value(VALUE));
+    let grow_by = async |new: Range<usize>| -> TestResult<_> {
+        // Multis save Apache most of the time. If one fails, so does the load.
+        let create = |path| raw::create(path, value.clone(), CreateMode::Persistent);
+        let batches = paths[new.clone()].chunks(20).map(|it| it.iter().map(create).collect());
+        nodes::apply(cluster.member(1).address(), batches.map(WriteOps).map(Request::Multi))
+            .await?;
+
+        let (paths, mut rng) = (&paths[..new.end], ChaCha8Rng::seed_from_u64(0));
+        let chosen = Vec::from_iter(paths.iter().filter_map(|_| paths.choose(&mut rng)));
+        let reads = Load::new((6, 64), chosen.iter().map(|it| raw::get_data(*it)));
+        let writes = Load::new((6, 64), chosen.iter().map(|it| raw::set_data(*it, value.clone())));
+        Ok([reads.on(&cluster, duration).await?, writes.on(&cluster, duration).await?])
     };
-    Ok(Row::new(measure(1_000_000).await?).peer("ours over 100,000", measure(100_000).await?))
+    Ok([grow_by(0..100_000).await?, grow_by(100_000..paths.len()).await?])
 }
