@@ -9,7 +9,7 @@ use zk_tests::{Cluster, ClusterBuilder, Program, TestResult};
 
 use crate::measurement::Measurement;
 use crate::table::{self, Role, Row};
-use crate::{Options, binary, load};
+use crate::{Options, binary, load, record};
 
 /// A row that takes longer than this has hung.
 const ROW_LIMIT: Duration = Duration::from_secs(600);
@@ -28,13 +28,24 @@ pub enum Side {
 pub struct Bench {
     options: Options,
     shared: Vec<(Side, Cluster)>,
-    rows: Vec<(String, TestResult<Row>)>,
+    /// Every row, whether or not the filter wants it.
+    names: Vec<String>,
+    /// The table so far.
+    lines: String,
+    failed: bool,
     started: Instant,
 }
 
 impl Bench {
     pub fn new(options: Options) -> Self {
-        Self { options, shared: Vec::new(), rows: Vec::new(), started: Instant::now() }
+        Self {
+            options,
+            shared: Vec::new(),
+            names: Vec::new(),
+            lines: String::new(),
+            failed: false,
+            started: Instant::now(),
+        }
     }
 
     /// How long a row's load should run.
@@ -58,6 +69,7 @@ impl Bench {
         name: &str,
         measure: impl AsyncFnOnce(&mut Self) -> TestResult<Row>,
     ) {
+        self.names.push(name.to_owned());
         let filters = &self.options.filters;
         if !filters.is_empty() && !filters.iter().any(|filter| name.contains(filter)) {
             return;
@@ -70,9 +82,11 @@ impl Bench {
         if outcome.is_err() {
             // The servers may be in any state now.
             self.shared.clear();
+            self.failed = true;
         }
-        eprint!("{}", table::lines(name, &outcome));
-        self.rows.push((name.to_owned(), outcome));
+        let lines = table::lines(name, &outcome);
+        eprint!("{lines}");
+        self.lines += &lines;
     }
 
     /// A row from one measurement taken of our server, then of Apache's.
@@ -183,15 +197,15 @@ impl Bench {
         self.shared.clear();
     }
 
-    /// Prints the table. The run fails if a row did.
+    /// Prints the table, and records it if asked to. The run fails if a row did.
     pub fn finish(self) -> TestResult<ExitCode> {
         if self.options.list {
             return Ok(ExitCode::SUCCESS);
         }
-        if self.rows.is_empty() {
+        if self.lines.is_empty() {
             return Err(format!("no row's name contains any of {:?}", self.options.filters).into());
         }
-        println!("{}", table::render(&self.rows));
+        println!("{}", table::render(&self.lines));
         println!(
             "{}; data in {}. Loads ran for {:?}, JVMs were warmed for {:?}, and the run took {} s.",
             table::hardware(),
@@ -200,7 +214,9 @@ impl Bench {
             self.warm_up(),
             self.started.elapsed().as_secs(),
         );
-        let failed = self.rows.iter().any(|(_, outcome)| outcome.is_err());
-        Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        if self.options.record {
+            record::record(&self.names, &self.lines)?;
+        }
+        Ok(if self.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 }

@@ -5,10 +5,12 @@
 mod bench;
 mod binary;
 mod canned;
+mod chart;
 mod load;
 mod measurement;
 mod nodes;
 mod peer;
+mod record;
 mod rows;
 mod runtime;
 mod table;
@@ -34,6 +36,9 @@ struct Options {
     /// Leave out the peers and the floors, as when profiling
     #[arg(long)]
     ours_only: bool,
+    /// Put the rows measured into docs/performance.md, and draw docs/speed.svg from it
+    #[arg(long, conflicts_with_all = ["list", "ours_only"])]
+    record: bool,
     /// How long a row's load runs
     #[arg(long, default_value = "2", value_name = "SECONDS", value_parser = seconds)]
     duration: Duration,

@@ -5,7 +5,7 @@ use zk_tests::TestResult;
 
 use crate::measurement::{Figure, Measurement, three_digits};
 
-const HEADER: &str = "\
+pub const HEADER: &str = "\
 | Row | Ours | Peer | Ratio | Goal | p50 | p99 | CPU per operation | Memory | Floor |
 |---|--:|---|--:|--:|--:|--:|--:|--:|---|
 ";
@@ -143,9 +143,33 @@ pub fn lines(name: &str, outcome: &TestResult<Row>) -> String {
     }
 }
 
-pub fn render(rows: &[(String, TestResult<Row>)]) -> String {
-    let body: String = rows.iter().map(|(name, outcome)| lines(name, outcome)).collect();
-    format!("{HEADER}{body}\n{LEGEND}")
+pub fn render(lines: &str) -> String {
+    format!("{HEADER}{lines}\n{LEGEND}")
+}
+
+/// The lines in `text` of the row `name`.
+pub fn lines_of<'a>(text: &'a str, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let start = format!("| {name} |");
+    text.split_inclusive('\n').filter(move |line| line.starts_with(&start))
+}
+
+/// A line, read back.
+pub struct Comparison<'a> {
+    pub ours: &'a str,
+    pub peer: &'a str,
+    pub ratio: f64,
+}
+
+impl<'a> Comparison<'a> {
+    /// `None` unless the line has a ratio and a goal.
+    pub fn parse(line: &'a str) -> Option<Self> {
+        match Vec::from_iter(line.split('|').map(str::trim))[..] {
+            ["", _, ours, peer, ratio, goal, ..] if !goal.is_empty() => {
+                Some(Self { ours, peer, ratio: ratio.strip_suffix('x')?.parse().ok()? })
+            }
+            _ => None,
+        }
+    }
 }
 
 pub fn hardware() -> String {

@@ -73,6 +73,8 @@ public class CuratorRecipes {
     public static void main(String[] args) {
         // The default is too small for the listing of a large cache.
         System.setProperty("jute.maxbuffer", String.valueOf(64 << 20));
+        // Closing a queue interrupts its consumer, which logs that as an error.
+        System.setProperty("org.slf4j.simpleLogger.log.org.apache.curator.framework.recipes.queue", "off");
         Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
             error.printStackTrace();
             Runtime.getRuntime().halt(1);
@@ -147,7 +149,7 @@ public class CuratorRecipes {
                 done.increment();
             }
         }));
-        while (done.sum() == 0) {
+        while (done.sum() < sessions.length) {
             Thread.sleep(1);
         }
         Thread.sleep(milliseconds / 4);

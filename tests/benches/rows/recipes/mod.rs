@@ -115,13 +115,15 @@ impl Contest {
             .await
     }
 
-    /// This warms Apache's servers for both sides, too.
     async fn warm_up(&mut self, bench: &mut Bench) -> TestResult {
         // A round lasts 5/4 of its duration.
         let each = bench.warm_up().mul_f64(0.8) / WORKLOADS.len() as u32;
         for (_, workload, sessions, _) in WORKLOADS {
             let (servers, path) = self.stage(bench, Side::Apache, sessions).await?;
             self.curator.rate(workload, &servers, &path, each).await?;
+            // Our recipes send requests that Curator's do not, and Apache's JVMs must see those too.
+            let (servers, path) = self.stage(bench, Side::Apache, sessions).await?;
+            workload.rate(&servers, &path, each / 4).await?;
         }
         self.curator.is_warm = true;
         Ok(())

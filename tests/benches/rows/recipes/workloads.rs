@@ -47,7 +47,8 @@ impl Workload {
         let sessions = servers.iter().map(|server| Client::connect(server.to_string()));
         let round = Round { sessions: try_join_all(sessions).await?, path, done: Cell::new(0) };
         let measure = async {
-            while round.done.get() == 0 {
+            // The first steps make the parents and form the line.
+            while round.done.get() < servers.len() as u64 {
                 sleep(Duration::from_millis(1)).await;
             }
             sleep(duration / 4).await;
