@@ -1,5 +1,6 @@
 //! The handle, and what it says about the session. Its operations are in the modules below.
 
+mod bulk;
 mod ensemble;
 mod multi;
 mod nodes;

@@ -6,11 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt};
 use zk_proto::{OpCode, Stat, path};
 
 use super::nodes::unless;
-use crate::{Client, Error, ErrorKind, Outcome, Reply, Result, WriteOp};
+use crate::{Client, Error, ErrorKind, Outcome, ReadOp, ReadResult, Reply, Result, WriteOp};
 
 /// How many requests are kept in flight.
 const WINDOW: usize = 256;
@@ -89,12 +89,40 @@ impl Client {
     /// zk.create("/a/b/c", "", zk_client::CreateMode::Persistent.with_parents()).await?;
     /// let paths: Vec<_> = zk.walk("/a").map_ok(|node| node.path).try_collect().await?;
     /// assert_eq!(paths, ["/a", "/a/b", "/a/b/c"]);
+    /// assert_eq!(zk.list_recursive("/a").await?, paths);
     /// assert_eq!(zk.delete_recursive("/a").await?, 3);
     /// # Ok(()) }
     /// ```
     pub fn walk(&self, path: impl AsRef<str>) -> Walk {
         let unvisited = vec![path.as_ref().to_owned()];
         Walk { client: self.clone(), unvisited, listings: FuturesOrdered::new(), past_root: false }
+    }
+
+    /// The paths of a node and of all below it, level by level, with siblings sorted.
+    ///
+    /// It is many times faster than a [`walk`](Self::walk), as it needs no Stat. It is no snapshot:
+    /// a node that vanishes on the way is left out. A node that cannot be listed fails the call.
+    pub fn list_recursive(&self, path: impl AsRef<str>) -> Reply<Vec<String>> {
+        let (client, mut level) = (self.clone(), vec![path.as_ref().to_owned()]);
+        Reply::steps(async move {
+            let mut paths = Vec::new();
+            while !level.is_empty() {
+                let listings = client.read_many(level.iter().map(ReadOp::children)).await?;
+                for (path, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
+                    match listing {
+                        Ok(ReadResult::Children(mut names)) => {
+                            names.sort_unstable();
+                            level.extend(names.iter().map(|name| path::join(&path, name)));
+                            paths.push(path);
+                        }
+                        Ok(_) => return Err(ErrorKind::Protocol.into()),
+                        Err(error) if error.kind() == ErrorKind::NoNode && !paths.is_empty() => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+            Ok(paths)
+        })
     }
 
     /// Deletes a node and all below it, and counts them. Nothing happens until it is awaited.
@@ -127,7 +155,7 @@ impl Client {
 
     async fn delete_tree(&self, root: &str, progress: &mut Progress) -> Result<()> {
         for pass in 0..DELETE_PASSES {
-            let paths = self.walk(root).map_ok(|node| node.path).try_collect::<Vec<_>>().await;
+            let paths = self.list_recursive(root).await;
             let paths = if pass == 0 { Some(paths?) } else { unless(ErrorKind::NoNode, paths)? };
             let Some(paths) = paths else { return Ok(()) };
             if self.delete_children_first(&paths, progress).await? {

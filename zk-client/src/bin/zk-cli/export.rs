@@ -11,7 +11,7 @@ use zk_client::{Client, SessionId, Stat, path};
 
 use crate::archive::{Encoder, Node};
 use crate::error::{Error, Result, if_present};
-use crate::nodes::{WINDOW, subtree};
+use crate::nodes::WINDOW;
 use crate::output::Output;
 use crate::report::Report;
 use crate::{acl, listing, progress};
@@ -52,7 +52,7 @@ async fn export(
     shows_progress: bool,
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<usize> {
-    let mut paths = subtree(zk, root).await?;
+    let mut paths = zk.list_recursive(root).await?;
     if root == "/" && zk.root() == "/" {
         paths.retain(|path| !path::is_within(path, "/zookeeper"));
     }

@@ -1,6 +1,6 @@
 //! Commands on nodes that take more than one call.
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use serde_json::json;
 use zk_client::{Acl, Client, path};
 
@@ -67,7 +67,7 @@ pub async fn ls_recursive(
     watches: Option<&mut Watches>,
 ) -> Result<Report> {
     let mut paths = match watches {
-        None => subtree(zk, path).await?,
+        None => zk.list_recursive(path).await?,
         Some(watches) => watch_subtree(zk, path, watches).await?,
     };
     listing::sort_by_family(&mut paths);
@@ -75,7 +75,7 @@ pub async fn ls_recursive(
 }
 
 pub async fn tree(zk: &Client, path: &str) -> Result<Report> {
-    let mut paths = subtree(zk, path).await?;
+    let mut paths = zk.list_recursive(path).await?;
     listing::sort_depth_first(&mut paths);
     Ok(Report::Tree(paths))
 }
@@ -87,7 +87,7 @@ pub async fn set_acl_recursive(
     acl: &[Acl],
     version: Option<i32>,
 ) -> Result<Report> {
-    let paths = subtree(zk, path).await?;
+    let paths = zk.list_recursive(path).await?;
     let mut replies =
         stream::iter(&paths).map(|path| zk.set_acl(path, acl, version)).buffered(WINDOW);
     let (mut changed, mut first_error) = (0_usize, None);
@@ -104,11 +104,6 @@ pub async fn set_acl_recursive(
             paths.len()
         ))),
     }
-}
-
-/// The paths of a node and of all below it.
-pub async fn subtree(zk: &Client, path: &str) -> Result<Vec<String>> {
-    Ok(zk.walk(path).map_ok(|node| node.path).try_collect().await?)
 }
 
 /// As in zkCli, the root's data is watched, and every list of children.

@@ -1,0 +1,63 @@
+//! Many reads in few requests.
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::{Client, ErrorKind, ReadOp, ReadResult, Result};
+
+/// Reads per request, and requests in flight. Together they bound what a server must buffer.
+const BATCH: usize = 128;
+const WINDOW: usize = 4;
+
+impl Client {
+    /// Does any number of reads, and gives their results in order. Each succeeds or fails alone.
+    ///
+    /// They travel in batches, which cost a server far less than single calls do. Unlike a
+    /// [`multi_read`](Self::multi_read) they do not see one point in the history, and each batch is
+    /// [retried](Self::retry).
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let ensemble = zk_testserver::Ensemble::builder().servers(1).in_memory().start().await?;
+    /// # let zk = zk_client::Client::connect(&ensemble).await?;
+    /// use zk_client::{CreateMode, ReadOp};
+    ///
+    /// zk.create("/job-700", "", CreateMode::Persistent).await?;
+    /// let jobs = zk.read_many((0..1000).map(|n| ReadOp::data(format!("/job-{n}")))).await?;
+    /// assert_eq!(jobs.iter().position(Result::is_ok), Some(700));
+    /// # Ok(()) }
+    /// ```
+    pub fn read_many<O: IntoIterator<Item = ReadOp>>(
+        &self,
+        ops: O,
+    ) -> impl Future<Output = Result<Vec<Result<ReadResult>>>> + Send + use<O> {
+        let (client, ops) = (self.clone(), Vec::from_iter(ops));
+        async move {
+            let batch = |(n, ops)| client.read_batch(ops, n * BATCH);
+            let batches: Vec<_> = ops.chunks(BATCH).enumerate().map(batch).collect();
+            stream::iter(batches).buffered(WINDOW).try_concat().await
+        }
+    }
+
+    /// Halves a batch until its request and reply fit the limits. `first` is its first op's index.
+    async fn read_batch(&self, ops: &[ReadOp], first: usize) -> Result<Vec<Result<ReadResult>>> {
+        let mut found = Vec::with_capacity(ops.len());
+        let mut size = ops.len();
+        while let Some(part) = ops[found.len()..].chunks(size).next() {
+            let offset = first + found.len();
+            let renumber = |error: crate::Error| match error.index() {
+                Some(index) => error.at_index(offset + index),
+                None => error,
+            };
+            match self.retry(|| self.multi_read(part.iter().cloned())).await {
+                Ok(results) => found.extend(results.into_iter().map(|it| it.map_err(renumber))),
+                Err(error) if size > 1 && is_too_large(error.kind()) => size /= 2,
+                Err(error) => return Err(renumber(error)),
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn is_too_large(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::RequestTooLarge { .. } | ErrorKind::ReplyTooLarge { .. })
+}
