@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures::future::BoxFuture;
-use tokio::sync::oneshot;
+use tokio::task::coop;
 use zk_proto::Response;
 
 use crate::chroot::Strip;
@@ -21,14 +21,14 @@ pub(crate) type Convert<T> = fn(Response, Strip) -> Option<T>;
 pub struct Reply<T>(Source<T>);
 
 enum Source<T> {
-    Request { answer: oneshot::Receiver<Result<Response>>, convert: Convert<T>, strip: Strip },
+    Request { answer: oneshot::AsyncReceiver<Result<Response>>, convert: Convert<T>, strip: Strip },
     Steps(BoxFuture<'static, Result<T>>),
-    Refused(Error),
+    Failed(Error),
 }
 
 impl<T> Reply<T> {
     pub(crate) fn new(
-        answer: oneshot::Receiver<Result<Response>>,
+        answer: oneshot::AsyncReceiver<Result<Response>>,
         convert: Convert<T>,
         strip: Strip,
     ) -> Self {
@@ -41,7 +41,7 @@ impl<T> Reply<T> {
     }
 
     pub(crate) fn refused(error: Error) -> Self {
-        Self(Source::Refused(error))
+        Self(Source::Failed(error))
     }
 }
 
@@ -51,15 +51,23 @@ impl<T> Future for Reply<T> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let unknown = |kind| Error::from(kind).with_outcome(Outcome::Unknown);
-        match &mut self.get_mut().0 {
-            Source::Request { answer, convert, strip } => {
-                let response =
-                    ready!(Pin::new(answer).poll(cx)).map_err(|_| unknown(ErrorKind::Closed))??;
-                Poll::Ready(convert(response, *strip).ok_or_else(|| unknown(ErrorKind::Protocol)))
-            }
-            Source::Steps(steps) => steps.as_mut().poll(cx),
-            Source::Refused(error) => Poll::Ready(Err(error.clone())),
-        }
+        let source = &mut self.get_mut().0;
+        let error = match source {
+            Source::Request { answer, convert, strip } => match ready!(Pin::new(answer).poll(cx)) {
+                Ok(Ok(response)) => match convert(response, *strip) {
+                    Some(value) => return Poll::Ready(Ok(value)),
+                    None => unknown(ErrorKind::Protocol),
+                },
+                Ok(Err(error)) => error,
+                Err(_) => unknown(ErrorKind::Closed),
+            },
+            Source::Steps(steps) => return steps.as_mut().poll(cx),
+            Source::Failed(error) => error.clone(),
+        };
+        // A call can fail without a wait, and a loop of such calls must not starve the runtime.
+        *source = Source::Failed(error.clone());
+        ready!(coop::poll_proceed(cx)).made_progress();
+        Poll::Ready(Err(error))
     }
 }
 

@@ -50,13 +50,19 @@ fn validate_names(path: &str, gets_suffix: bool) -> Result<(), PathError> {
             _ => {}
         }
     }
+    // With no early exit, this compiles to vector instructions.
+    if path.bytes().fold(true, |printable, byte| printable & matches!(byte, b' '..=b'~')) {
+        return Ok(());
+    }
     let forbidden = |c: &char| matches!(c, '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
     path.chars().find(forbidden).map_or(Ok(()), |c| Err(PathError::Character(c)))
 }
 
 /// The parent and the name of a valid path. The root has neither.
 pub fn split(path: &str) -> Option<(&str, &str)> {
-    match path.rsplit_once('/')? {
+    // Names are short, and `rsplit_once` takes longer to set up than this does to finish.
+    let slash = path.bytes().rposition(|byte| byte == b'/')?;
+    match (&path[..slash], &path[slash + 1..]) {
         ("", "") => None,
         ("", name) => Some(("/", name)),
         both => Some(both),

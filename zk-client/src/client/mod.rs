@@ -13,7 +13,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use tokio::sync::oneshot;
 use zk_proto::transport::Target;
 use zk_proto::{OpCode, Request};
 
@@ -226,7 +225,7 @@ impl Client {
             Ok(request) => request,
             Err(error) => return Reply::refused(error),
         };
-        let (responder, answer) = oneshot::channel();
+        let (responder, answer) = oneshot::async_channel();
         let strip = self.chroot.strip();
         let call = Call::new(request, purpose, Some(responder), strip);
         self.shared().update(|machine| machine.submit(self.pin(), call));

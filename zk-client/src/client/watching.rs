@@ -1,7 +1,6 @@
 //! Operations that leave a watch.
 
 use bytes::Bytes;
-use tokio::sync::oneshot;
 use zk_proto::request::{AddWatch, Read};
 use zk_proto::{AddWatchMode, OpCode, Request, Response, Stat};
 
@@ -88,11 +87,11 @@ impl Client {
         op: OpCode,
         path: &str,
         request: fn(Read) -> Request,
-        sink: fn(oneshot::Sender<Result<Event>>) -> Sink,
+        sink: fn(tokio::sync::oneshot::Sender<Result<Event>>) -> Sink,
         convert: Convert<T>,
     ) -> Result<(Reply<T>, Watch)> {
         let request = request(Read { path: self.chroot.node(op, path)?, watch: true });
-        let (sender, event) = oneshot::channel();
+        let (sender, event) = tokio::sync::oneshot::channel();
         let (reply, registration) = self.register(request, sink(sender), convert);
         Ok((reply, Watch { event, registration }))
     }
@@ -117,7 +116,7 @@ impl Client {
         convert: Convert<T>,
     ) -> (Reply<T>, Registration) {
         let path = request.path().unwrap_or_default().to_owned();
-        let (responder, answer) = oneshot::channel();
+        let (responder, answer) = oneshot::async_channel();
         let (shared, strip) = (self.shared().clone(), self.chroot.strip());
         let id = shared.update(|machine| {
             let id = machine.add_watcher(&path, sink);

@@ -1,6 +1,5 @@
 //! One request, from the call until its answer.
 
-use tokio::sync::oneshot;
 use tracing::Span;
 use zk_proto::request::{ANY_VERSION, Versioned, WriteOps};
 use zk_proto::{CreateMode, ErrorCode, Request, Response};

@@ -169,7 +169,7 @@ impl Machine {
     /// Forgets the connection, and returns the calls that it had not answered.
     pub(super) fn reset_link(&mut self) -> VecDeque<Call> {
         self.phase = Phase::Offline;
-        self.out = Default::default();
+        (self.out, self.untransmitted) = Default::default();
         (self.encoded, self.written) = (0, 0);
         self.pings.clear();
         self.session.rounds.forget_marks();

@@ -124,6 +124,7 @@ pub(crate) struct Machine {
     sent: VecDeque<Call>,
     /// Frames that the driver has yet to take.
     out: BytesMut,
+    untransmitted: usize,
     /// How many bytes were encoded for this connection, and how many of them it has accepted.
     encoded: u64,
     written: u64,
@@ -161,6 +162,7 @@ impl Machine {
             waiting: VecDeque::new(),
             sent: VecDeque::new(),
             out: BytesMut::new(),
+            untransmitted: 0,
             encoded: 0,
             written: 0,
             last_xid: 0,
@@ -262,7 +264,13 @@ impl Machine {
     pub(crate) fn poll_transmit(&mut self, empty: &mut BytesMut) {
         if !self.out.is_empty() {
             mem::swap(&mut self.out, empty);
+            self.untransmitted = 0;
         }
+    }
+
+    /// How many calls have come since the driver last took frames.
+    pub(crate) fn untransmitted(&self) -> usize {
+        self.untransmitted
     }
 
     /// Exchanges the driver's empty list for the answers to deliver.
@@ -353,12 +361,13 @@ impl Machine {
         self.out.len() - start
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark_sent(&mut self, mut call: Call, length: usize) {
         tracing::trace!(parent: call.span_id(), xid = call.xid, "sent");
         self.encoded += length as u64;
         call.end = self.encoded;
         self.counters.requests += 1;
+        self.untransmitted += 1;
         // A server does not count an auth request as a sign of life.
         self.sent_this_turn |= call.xid != xid::AUTH;
         if call.purpose == Purpose::Close {

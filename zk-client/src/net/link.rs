@@ -33,8 +33,8 @@ pub(super) struct Link {
     needs_flush: bool,
     failure: Option<io::Error>,
     answers: Vec<(Responder, Response)>,
-    /// Whether replies last came several at once, so that calls are likely to as well.
-    is_crowded: bool,
+    /// How many answers were last delivered at once. As many calls are likely to follow.
+    last_answered: usize,
     has_yielded: bool,
 }
 
@@ -50,7 +50,7 @@ impl Link {
             needs_flush: false,
             failure: None,
             answers: Vec::new(),
-            is_crowded: false,
+            last_answered: 0,
             has_yielded: false,
         }
     }
@@ -64,16 +64,19 @@ impl Link {
     ) -> Poll<()> {
         let had = self.input.len();
         let more_to_read = self.read(cx);
-        // A multi-threaded runtime runs this task right after the first caller that wakes it. The
-        // other callers go first, or each request would get a write of its own.
-        self.has_yielded = self.is_crowded && !self.has_yielded && self.input.len() == had;
-        if self.has_yielded {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
         let now = shared.clock.now();
 
         let mut machine = shared.machine.lock();
+        // A multi-threaded runtime runs this task right after the first caller that wakes it. The
+        // other callers go first, or each request would get a write of its own.
+        self.has_yielded = !self.has_yielded
+            && self.input.len() == had
+            && (1..self.last_answered).contains(&machine.untransmitted());
+        if self.has_yielded {
+            drop(machine);
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         machine.handle_written(self.written);
         if self.input.len() > had {
             machine.handle_heard(now);
@@ -94,7 +97,7 @@ impl Link {
         drop(machine);
 
         if !self.answers.is_empty() {
-            self.is_crowded = self.answers.len() > 1;
+            self.last_answered = self.answers.len();
         }
         for (responder, response) in self.answers.drain(..) {
             let _ = responder.send(Ok(response));
