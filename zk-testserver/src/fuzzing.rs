@@ -24,7 +24,7 @@ fn config(members: Option<&str>) -> Config {
         data_log_dir: None,
         client_address: None,
         secure_client_address: None,
-        settings: Settings { force_sync: false, snap_count: 20, ..Settings::for_tests() },
+        settings: Settings { force_sync: false, snap_count: Some(20), ..Settings::for_tests() },
     }
 }
 

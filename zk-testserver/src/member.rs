@@ -18,6 +18,7 @@ use crate::outbox::{DiskTask, LinkFault, LinkId, Now, Outbox, PeerPort, Ticket, 
 use crate::relay::Forward;
 use crate::service::{Access, Interceptor, Primary, Proposer, Service};
 use crate::storage::Recovered;
+use crate::tree::Tree;
 use crate::words::{self, Mode, Report, Word};
 use crate::zab::{Leader, Notice, Replica, Zab};
 
@@ -28,6 +29,8 @@ const ELECTION_GRACE: Duration = Duration::from_millis(100);
 const READ_ONLY_DELAY: Duration = Duration::from_secs(2);
 /// A peer's frame holds a batch of transactions, or all that one read brought from a client.
 const PEER_FRAME_ALLOWANCE: usize = 64 << 20;
+/// Apache's default.
+const MIN_DEFAULT_SNAP_COUNT: u64 = 100_000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How a test takes part in a member's work.
@@ -62,8 +65,8 @@ impl Member {
         now: Now,
     ) -> Self {
         let mut out = Outbox::default();
-        let txns_until_snapshot =
-            snapshot_interval(&config, &mut rng).saturating_sub(recovered.txns_since_snapshot);
+        let txns_until_snapshot = snapshot_interval(&config, &recovered.tree, &mut rng)
+            .saturating_sub(recovered.txns_since_snapshot);
         let service = Service::new(&config, interceptor, ChaCha12Rng::from_rng(&mut rng));
         let next_purge = config.settings.purge_interval.map(|_| now.uptime);
         let replica = Replica::new(config, recovered, &mut out);
@@ -324,7 +327,8 @@ impl Member {
         let replica = &self.zab.replica;
         // Only a serving member knows that all of its tree is committed.
         if self.txns_until_snapshot == 0 && self.tenure.is_some() {
-            self.txns_until_snapshot = snapshot_interval(&replica.config, &mut self.rng);
+            self.txns_until_snapshot =
+                snapshot_interval(&replica.config, &replica.tree, &mut self.rng);
             self.out.store(DiskTask::Snapshot(replica.tree.freeze()));
         }
         if self.next_purge.is_some_and(|at| now >= at) {
@@ -386,8 +390,10 @@ impl Member {
     }
 }
 
-/// Random, so that the members do not all write their snapshots at once.
-fn snapshot_interval(config: &Config, rng: &mut impl Rng) -> u64 {
-    let most = config.settings.snap_count.max(2);
+/// Random, so that the members do not all write their snapshots at once. A snapshot's cost grows
+/// with the tree, so by default the interval does too, and each write's share stays the same.
+fn snapshot_interval(config: &Config, tree: &Tree, rng: &mut impl Rng) -> u64 {
+    let by_size = || MIN_DEFAULT_SNAP_COUNT.max(tree.node_count() as u64);
+    let most = config.settings.snap_count.unwrap_or_else(by_size);
     rng.random_range(most / 2..=most)
 }

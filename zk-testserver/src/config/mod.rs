@@ -59,7 +59,8 @@ pub(crate) struct Settings {
     pub max_client_connections: usize,
     /// `jute.maxbuffer`.
     pub max_request_len: usize,
-    pub snap_count: u64,
+    /// Grows with the tree if unset.
+    pub snap_count: Option<u64>,
     /// The largest step by which a log grows, in bytes.
     pub preallocation: u64,
     pub force_sync: bool,
@@ -112,7 +113,7 @@ impl Default for Settings {
             max_session_timeout: None,
             max_client_connections: 60,
             max_request_len: zk_proto::frame::MAX_REQUEST_LEN,
-            snap_count: 100_000,
+            snap_count: None,
             preallocation: 64 << 20,
             force_sync: true,
             trust_empty_snapshot: false,

@@ -22,7 +22,9 @@ pub(super) fn read(settings: &mut Settings, keys: &mut Keys) -> Result<(), Confi
     })?;
 
     // The two floors are Apache's, which raises a smaller value too.
-    keys.set(&mut settings.snap_count, "snapCount", |entry| Ok(entry.positive()?.max(2)))?;
+    keys.set(&mut settings.snap_count, "snapCount", |entry| {
+        Ok(u64::from(entry.positive()?.max(2)))
+    })?;
     keys.set(&mut settings.snapshots_retained, "autopurge.snapRetainCount", |entry| {
         Ok(entry.count()?.max(3) as usize)
     })?;
