@@ -21,7 +21,7 @@ use super::sasl::SaslExchange;
 use super::{Access, Common, ConnId, acl};
 use crate::outbox::{LinkFault, Now, Uptime};
 use crate::relay::{Forward, Lifetime, Numbered};
-use crate::tree::Tree;
+use crate::tree::{PRELOADED, Tree};
 use crate::words::{LastReply, Traffic};
 
 // Past any of these, the connection is not read until it has caught up.
@@ -149,8 +149,12 @@ impl Connection {
     /// Takes as many requests off `input` as there is room for.
     pub fn receive(&mut self, lifetime: Lifetime, input: &mut &[u8], cx: &mut Context) -> Flow {
         let mut for_leader = Vec::new();
-        let mut flow = Ok(());
+        let (mut flow, mut taken) = (Ok(()), 0_usize);
         while flow.is_ok() && self.takes_requests(cx.out.len()) {
+            if taken.is_multiple_of(PRELOADED) {
+                cx.tree.preload(likely_paths(input));
+            }
+            taken += 1;
             let mut rest = *input;
             flow = match frame::take(&mut rest, cx.common.settings.max_request_len) {
                 Ok(Some(frame)) => self.take_request(lifetime, frame, &mut for_leader, cx),
@@ -379,6 +383,15 @@ impl Queued {
     fn awaits_leader(&self) -> bool {
         matches!(self.work, Work::Write | Work::Sync(_))
     }
+}
+
+/// The first string of each request in `input`, which in most is the path.
+fn likely_paths(mut input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let mut request = frame::take(&mut input, usize::MAX).ok()??;
+        RequestHeader::decode(&mut request).ok()?;
+        frame::take(&mut request, usize::MAX).ok()?
+    })
 }
 
 fn failure(code: ErrorCode) -> Work {

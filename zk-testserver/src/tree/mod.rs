@@ -24,6 +24,9 @@ use self::slab::Slab;
 
 /// The parent of the server's own nodes.
 const SYSTEM: &str = "/zookeeper";
+pub(crate) const PRELOADED: usize = 32;
+/// A tree this small stays in the cache by itself.
+const NODES_IN_CACHE: usize = 10_000;
 
 /// Whether `path` is one of the nodes that every tree has, and that cannot be deleted.
 pub(crate) fn is_built_in(path: &str) -> bool {
@@ -78,6 +81,14 @@ impl Tree {
     /// The node at `path`. The empty path is another name of the root.
     pub fn get(&self, path: &str) -> Option<&Node> {
         self.nodes.find(path).map(|id| &self.nodes[id])
+    }
+
+    /// Brings the nodes at the first [`PRELOADED`] of `paths` into the processor's cache. It only
+    /// saves time.
+    pub fn preload<'a>(&self, paths: impl Iterator<Item = &'a [u8]>) {
+        if self.node_count() > NODES_IN_CACHE {
+            self.nodes.preload(paths.take(PRELOADED));
+        }
     }
 
     /// The names of a node's children.

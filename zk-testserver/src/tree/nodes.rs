@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::ops::{Index, IndexMut};
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use smallvec::SmallVec;
 use zk_proto::{SessionId, path};
 
 use super::slab::{NodeId, Slab};
-use super::{Lifetime, Node};
+use super::{Lifetime, Node, PRELOADED};
 
 /// An entry of the path index. With the hash at hand, growing the index touches no node.
 #[derive(Clone, Copy, Debug)]
@@ -47,8 +49,8 @@ impl Nodes {
         nodes
     }
 
-    fn hash(&self, path: &str) -> u32 {
-        self.hasher.hash_one(path) as u32
+    fn hash(&self, path: impl AsRef<[u8]>) -> u32 {
+        self.hasher.hash_one(path.as_ref()) as u32
     }
 
     #[inline]
@@ -59,6 +61,24 @@ impl Nodes {
         let hash = self.hash(path);
         let matches = |other: &Indexed| other.hash == hash && self.slab[other.id].path() == path;
         self.by_path.find(widen(hash), matches).map(|found| found.id)
+    }
+
+    /// A lookup waits for memory several times in a row. Taking each step for all of `paths` before
+    /// the next lets the processor wait for them together.
+    pub fn preload<'a>(&self, paths: impl Iterator<Item = &'a [u8]>) {
+        type Step<T> = SmallVec<[T; PRELOADED]>;
+        let hashes: Step<u32> = paths.map(|path| self.hash(path)).collect();
+        let entry = |&hash: &u32| self.by_path.find(widen(hash), |other| other.hash == hash);
+        let ids: Step<NodeId> = hashes.iter().filter_map(entry).map(|found| found.id).collect();
+        for node in ids.iter().map(|&id| &self.slab[id]) {
+            black_box((node.path().len(), node.meta, node.child_count(), node.bytes().len()));
+        }
+        for node in ids.iter().map(|&id| &self.slab[id]) {
+            let (path, data) = (node.path().as_bytes(), node.bytes());
+            black_box(
+                [path.last(), data.first(), data.get(64), data.last()].map(Option::<&_>::copied),
+            );
+        }
     }
 
     pub fn find_parent(&self, path: &str) -> Option<NodeId> {
