@@ -164,3 +164,17 @@ async fn one_seed_gives_one_run() -> TestResult {
     assert_ne!(run(6).await?.1, first.1);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_of_calls_that_fail_at_once_lets_other_tasks_run() -> TestResult {
+    let (_ensemble, zk) = start().await?;
+    zk.close().await?;
+    for path in ["/closed", "no path"] {
+        let other = tokio::spawn(async {});
+        for _ in 0..1000 {
+            refusal(zk.get_data(path).await);
+        }
+        assert!(other.is_finished(), "{path}");
+    }
+    Ok(())
+}

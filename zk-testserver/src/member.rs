@@ -12,13 +12,12 @@ use rand_chacha::ChaCha12Rng;
 use zk_proto::membership::ServerId;
 use zk_proto::{Request, SessionId, frame};
 
-use crate::config::Config;
+use crate::config::{Config, Settings};
 use crate::event::{MemberEvent, MemberStatus, Observer, Role};
 use crate::outbox::{DiskTask, LinkFault, LinkId, Now, Outbox, PeerPort, Ticket, Uptime};
 use crate::relay::Forward;
 use crate::service::{Access, Interceptor, Primary, Proposer, Service};
 use crate::storage::Recovered;
-use crate::tree::Tree;
 use crate::words::{self, Mode, Report, Word};
 use crate::zab::{Leader, Notice, Replica, Zab};
 
@@ -65,8 +64,9 @@ impl Member {
         now: Now,
     ) -> Self {
         let mut out = Outbox::default();
-        let txns_until_snapshot = snapshot_interval(&config, &recovered.tree, &mut rng)
-            .saturating_sub(recovered.txns_since_snapshot);
+        let txns_until_snapshot =
+            snapshot_interval(&config.settings, recovered.tree.node_count(), &mut rng)
+                .saturating_sub(recovered.txns_since_snapshot);
         let service = Service::new(&config, interceptor, ChaCha12Rng::from_rng(&mut rng));
         let next_purge = config.settings.purge_interval.map(|_| now.uptime);
         let replica = Replica::new(config, recovered, &mut out);
@@ -327,8 +327,11 @@ impl Member {
         let replica = &self.zab.replica;
         // Only a serving member knows that all of its tree is committed.
         if self.txns_until_snapshot == 0 && self.tenure.is_some() {
-            self.txns_until_snapshot =
-                snapshot_interval(&replica.config, &replica.tree, &mut self.rng);
+            self.txns_until_snapshot = snapshot_interval(
+                &replica.config.settings,
+                replica.tree.node_count(),
+                &mut self.rng,
+            );
             self.out.store(DiskTask::Snapshot(replica.tree.freeze()));
         }
         if self.next_purge.is_some_and(|at| now >= at) {
@@ -392,8 +395,23 @@ impl Member {
 
 /// Random, so that the members do not all write their snapshots at once. A snapshot's cost grows
 /// with the tree, so by default the interval does too, and each write's share stays the same.
-fn snapshot_interval(config: &Config, tree: &Tree, rng: &mut impl Rng) -> u64 {
-    let by_size = || MIN_DEFAULT_SNAP_COUNT.max(tree.node_count() as u64);
-    let most = config.settings.snap_count.unwrap_or_else(by_size);
+fn snapshot_interval(settings: &Settings, nodes: usize, rng: &mut impl Rng) -> u64 {
+    let most = settings.snap_count.unwrap_or(MIN_DEFAULT_SNAP_COUNT.max(nodes as u64));
     rng.random_range(most / 2..=most)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_default_interval_between_snapshots_grows_with_the_tree() {
+        let interval = |snap_count, nodes| {
+            let settings = Settings { snap_count, ..Settings::for_tests() };
+            snapshot_interval(&settings, nodes, &mut ChaCha12Rng::seed_from_u64(0))
+        };
+        assert!((50_000..=100_000).contains(&interval(None, 4)));
+        assert!((500_000..=1_000_000).contains(&interval(None, 1_000_000)));
+        assert!((50..=100).contains(&interval(Some(100), 1_000_000)));
+    }
 }

@@ -231,6 +231,7 @@ async fn a_tree_larger_than_a_packet_is_walked_and_deleted_while_others_change_i
 
     let paths: Vec<_> = zk.walk("/t").map_ok(|node| node.path).try_collect().await?;
     assert_eq!((paths.len(), &paths[..2]), (1202, &["/t".to_owned(), branch.clone()][..]));
+    assert_eq!(zk.list_recursive("/t").await?, paths);
 
     // The first delete tells that the tree has been listed.
     let (_, _, begun) = zk.watch_children(&branch).await?;
@@ -245,6 +246,22 @@ async fn a_tree_larger_than_a_packet_is_walked_and_deleted_while_others_change_i
             .await??;
     assert_eq!(deleted, 1202);
     assert_eq!(refusal(zk.delete_recursive("/t").await), ErrorKind::NoNode);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_listing_splits_batches_that_are_too_large_and_names_a_node_it_may_not_read() -> TestResult
+{
+    let (_backend, zk) = connect().await?;
+    let long = (0..150).map(|n| format!("/t/{n:03}{}", "x".repeat(10_000)));
+    let paths: Vec<_> = std::iter::once("/t".to_owned()).chain(long).collect();
+    try_join_all(paths.iter().map(|path| zk.create(path, "", Persistent))).await?;
+    assert_eq!(zk.list_recursive("/t").await?, paths);
+
+    zk.create("/t/hidden", "", Persistent.with_acl([Acl::anyone(Perms::WRITE)])).await?;
+    let error = zk.list_recursive("/t").await.unwrap_err();
+    assert_eq!((error.kind(), error.path()), (ErrorKind::NoAuth, Some("/t/hidden")));
+    assert_eq!(error.index(), None);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::{Client, ErrorKind, ReadOp, ReadResult, Result};
+use crate::{Client, Error, ErrorKind, ReadOp, ReadResult, Result};
 
 /// Reads per request, and requests in flight. Together they bound what a server must buffer.
 const BATCH: usize = 128;
@@ -32,26 +32,22 @@ impl Client {
     ) -> impl Future<Output = Result<Vec<Result<ReadResult>>>> + Send + use<O> {
         let (client, ops) = (self.clone(), Vec::from_iter(ops));
         async move {
-            let batch = |(n, ops)| client.read_batch(ops, n * BATCH);
-            let batches: Vec<_> = ops.chunks(BATCH).enumerate().map(batch).collect();
+            let batches: Vec<_> = ops.chunks(BATCH).map(|ops| client.read_batch(ops)).collect();
             stream::iter(batches).buffered(WINDOW).try_concat().await
         }
     }
 
-    /// Halves a batch until its request and reply fit the limits. `first` is its first op's index.
-    async fn read_batch(&self, ops: &[ReadOp], first: usize) -> Result<Vec<Result<ReadResult>>> {
+    /// Halves a batch until its request and reply fit the limits.
+    async fn read_batch(&self, ops: &[ReadOp]) -> Result<Vec<Result<ReadResult>>> {
         let mut found = Vec::with_capacity(ops.len());
         let mut size = ops.len();
         while let Some(part) = ops[found.len()..].chunks(size).next() {
-            let offset = first + found.len();
-            let renumber = |error: crate::Error| match error.index() {
-                Some(index) => error.at_index(offset + index),
-                None => error,
-            };
             match self.retry(|| self.multi_read(part.iter().cloned())).await {
-                Ok(results) => found.extend(results.into_iter().map(|it| it.map_err(renumber))),
+                Ok(results) => {
+                    found.extend(results.into_iter().map(|it| it.map_err(Error::without_index)))
+                }
                 Err(error) if size > 1 && is_too_large(error.kind()) => size /= 2,
-                Err(error) => return Err(renumber(error)),
+                Err(error) => return Err(error.without_index()),
             }
         }
         Ok(found)
