@@ -112,13 +112,17 @@ async fn a_client_can_tell_the_three_link_faults_apart(builder: Builder) -> Test
     assert_eq!(conn.into_stream().read(buffer).await?, 0);
     assert!(matches!(ensemble.close_link(session).await, Err(Error::NotConnected(_))));
 
+    let silence = Duration::from_millis(100);
+    ensemble.isolate_session(session).await?;
+    assert!(timeout(silence, handshake(&ensemble, 2, &resumption)).await.is_err());
+    ensemble.heal().await?;
+
     let mut stream = handshake(&ensemble, 1, &resumption).await?.into_stream();
     ensemble.reset_link(session).await?;
     assert_eq!(stream.read(buffer).await.unwrap_err().kind(), ErrorKind::ConnectionReset);
 
     let mut conn = handshake(&ensemble, 1, &resumption).await?;
     ensemble.isolate_session(session).await?;
-    let silence = Duration::from_millis(100);
     assert!(timeout(silence, conn.call(&create("/unheard"))).await.is_err());
     assert!(timeout(silence, handshake(&ensemble, 2, &resumption)).await.is_err());
     ensemble.heal().await?;
@@ -138,6 +142,11 @@ async fn a_session_expires_for_real(builder: Builder) -> TestResult {
     conn.closed().await?;
     assert_eq!(handshake(&ensemble, 2, &conn.resumption()).await?.session(), SessionId::NONE);
     assert!(matches!(ensemble.expire_session(conn.session()).await, Err(Error::NoSuchSession(_))));
+    for gone in [conn.session(), SessionId(7), SessionId::NONE] {
+        assert!(matches!(ensemble.isolate_session(gone).await, Err(Error::NoSuchSession(_))));
+    }
+    let refused = handshake(&ensemble, 2, &conn.resumption()).await?;
+    assert_eq!(refused.session(), SessionId::NONE, "a refused isolation left its silence");
     Ok(())
 }
 

@@ -171,7 +171,7 @@ impl Saboteur<'_> {
             (Fault::ResetLink, _) => return Ok(ensemble.reset_link(session).await.is_ok()),
             (Fault::BlackholeLink, _) => return Ok(ensemble.blackhole_link(session).await.is_ok()),
             (Fault::IsolateSession, _) if session != SessionId::NONE => {
-                ensemble.isolate_session(session).await?;
+                return Ok(ensemble.isolate_session(session).await.is_ok());
             }
             (Fault::ExpireSession, _) => {
                 self.world.referee.lock().holders.excuse(session);

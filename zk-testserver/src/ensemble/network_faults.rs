@@ -6,6 +6,7 @@ use zk_proto::SessionId;
 use zk_proto::membership::ServerId;
 
 use super::Ensemble;
+use super::board::State;
 use crate::error::Error;
 use crate::event::Role;
 use crate::outbox::LinkFault;
@@ -85,12 +86,25 @@ impl Ensemble {
 
     /// Blackholes the session's connection, and each one that tries to resume it, until
     /// [`Ensemble::heal`]. Left so, the session expires without its client being told.
+    ///
+    /// The session need not be connected. One that has ended or never was gives
+    /// [`Error::NoSuchSession`], provided that there is a leader to know that.
     pub async fn isolate_session(&self, session: SessionId) -> Result<(), Error> {
         self.rules.isolate(session);
-        match self.blackhole_link(session).await {
-            Err(Error::NotConnected(_)) => Ok(()),
-            result => result,
+        if self.blackhole_link(session).await.is_ok() || !self.is_known_gone(session).await {
+            return Ok(());
         }
+        self.rules.end_isolation(session);
+        Err(Error::NoSuchSession(session))
+    }
+
+    /// Does not wait for a leader, so that a fault can be set in the middle of an outage.
+    async fn is_known_gone(&self, session: SessionId) -> bool {
+        let Some(leader) = self.board.read(State::leader) else { return false };
+        let is_gone = self.with_member(leader.id, move |member| {
+            member.zab.replica.tree.session_timeout(session).is_none()
+        });
+        is_gone.await.unwrap_or(false)
     }
 
     async fn end_link(&self, session: SessionId, how: LinkFault) -> Result<(), Error> {

@@ -17,7 +17,7 @@ use crate::outbox::LinkFault;
 use crate::service::{Interception, Interceptor};
 
 /// Which requests a fault is for. A multi matches if any of its parts does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Op {
     /// Every request but pings.
@@ -146,6 +146,10 @@ impl Rules {
 
     pub fn isolate(&self, session: SessionId) {
         self.isolated.lock().insert(session);
+    }
+
+    pub fn end_isolation(&self, session: SessionId) {
+        self.isolated.lock().remove(&session);
     }
 
     pub fn end_isolations(&self) {
