@@ -6,9 +6,10 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
 use zk_client::{Acl, CreateMode, Perms};
-use zk_testserver::Ensemble;
+use zk_testserver::{Ensemble, Op};
 
 use crate::support::{BINARY, Rig, TestResult, VARIABLES, patiently, send_signal};
+use crate::transfer::Restricted;
 
 const ROWS: u16 = 100;
 const COLUMNS: u16 = 160;
@@ -203,4 +204,21 @@ async fn the_session_and_its_watches_ride_out_the_death_of_every_server_in_turn(
     terminal.enter("set /mine x").await?;
     terminal.shows("type:NodeDataChanged path:/mine").await?;
     Ok(())
+}
+
+#[tokio::test]
+async fn ctrl_c_in_mid_import_leaves_no_temporary_acl_entry() -> TestResult {
+    let (rig, import) = (Rig::start().await?, Restricted::new()?);
+    let stall = rig.ensemble.on_request(Op::Create, "/a/b").hold();
+    let mut terminal = Terminal::open(&rig).await?;
+    terminal.press(&format!("import {}\r", import.path())).await?;
+    Restricted::until_stalled(&rig, &stall).await?;
+
+    terminal.press(CTRL_C).await?;
+    terminal.shows(") 1] ").await?;
+    terminal.press(CTRL_D).await?;
+    stall.release();
+
+    assert_eq!(terminal.exit_status().await?, Some(0));
+    Restricted::assert_no_entry_is_left(&rig).await
 }

@@ -1,8 +1,9 @@
 //! `export` and `import`.
 
-use zk_client::{Acl, CreateMode, Perms};
+use zk_client::{Acl, CreateMode, ErrorCode, OpCode, Perms};
+use zk_testserver::{Op, RequestFault};
 
-use crate::support::{Ran, Rig, TestResult};
+use crate::support::{Ran, Rig, TestResult, patiently};
 
 async fn import(rig: &Rig, args: &[&str], file: impl AsRef<[u8]>) -> TestResult<Ran> {
     Ran::from(rig.shell().args(["import", "-"]).args(args), file.as_ref()).await
@@ -10,6 +11,91 @@ async fn import(rig: &Rig, args: &[&str], file: impl AsRef<[u8]>) -> TestResult<
 
 fn file(nodes: &str) -> String {
     format!(r#"{{"format":1,"nodes":[{nodes}]}}"#)
+}
+
+/// An import below a read-only `/a`, whose children are too large to share a request.
+pub struct Restricted(tempfile::NamedTempFile);
+
+impl Restricted {
+    pub fn new() -> TestResult<Self> {
+        let root = r#"{"path":"/a","acl":[{"scheme":"world","id":"anyone","perms":"r"}]}"#;
+        let child = |name| format!(r#"{{"path":"/a/{name}","data":"{}"}}"#, "x".repeat(100_000));
+        let saved = tempfile::NamedTempFile::new()?;
+        std::fs::write(&saved, file(&format!("{root},{},{}", child("b"), child("c"))))?;
+        Ok(Self(saved))
+    }
+
+    pub fn path(&self) -> String {
+        self.0.path().display().to_string()
+    }
+
+    /// Waits until the import has come to `stall`, with its entry on `/a`.
+    pub async fn until_stalled(rig: &Rig, stall: &RequestFault) -> TestResult {
+        patiently(stall.fired()).await?;
+        let (created, watch) = rig.zk.watch_exists("/a").await?;
+        if created.is_none() {
+            patiently(watch).await??;
+        }
+        assert_eq!(rig.zk.get_acl("/a").await?.0.len(), 2);
+        Ok(())
+    }
+
+    pub async fn assert_no_entry_is_left(rig: &Rig) -> TestResult {
+        assert_eq!(rig.zk.get_acl("/a").await?.0, [Acl::anyone(Perms::READ)]);
+        Ok(())
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_signal_in_mid_import_leaves_no_temporary_acl_entry() -> TestResult {
+    use nix::sys::signal::Signal;
+    use tokio::io::{AsyncBufReadExt, BufReader};
+
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+        let (rig, import) = (Rig::start().await?, Restricted::new()?);
+        let stall = rig.ensemble.on_request(Op::Create, "/a/b").hold();
+        let mut child = rig.shell().args(["import", &import.path()]).spawn()?;
+        let mut stderr = BufReader::new(child.stderr.take().ok_or("no stderr")?).lines();
+        Restricted::until_stalled(&rig, &stall).await?;
+
+        crate::support::send_signal(&child, signal)?;
+        let notice = patiently(stderr.next_line()).await??.unwrap_or_default();
+        assert!(notice.starts_with("stopping the import"), "{notice}");
+        stall.release();
+
+        assert_eq!(patiently(child.wait()).await??.code(), Some(128 + signal as i32));
+        Restricted::assert_no_entry_is_left(&rig).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_import_that_loses_its_link_twice_leaves_no_temporary_acl_entry() -> TestResult {
+    for applied in [false, true] {
+        let (rig, import) = (Rig::start().await?, Restricted::new()?);
+        let _create = rig.ensemble.on_request(Op::Create, "/a/b").lose_reply();
+        let set_acl = rig.ensemble.on_request(OpCode::SetAcl, "/a");
+        let set_acl = if applied { set_acl.lose_reply() } else { set_acl.drop_request() };
+
+        let error = rig.run(&["import", &import.path()]).await?.error(1);
+
+        assert!(error.contains("incomplete") && !error.contains("ACL"), "{error}");
+        assert!(set_acl.has_fired());
+        Restricted::assert_no_entry_is_left(&rig).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_entry_that_cannot_be_taken_back_is_named() -> TestResult {
+    let (rig, import) = (Rig::start().await?, Restricted::new()?);
+    let _refusal =
+        rig.ensemble.on_request(OpCode::SetAcl, "/a").always().fail_with(ErrorCode::SystemError);
+
+    let error = rig.run(&["import", &import.path()]).await?.error(1);
+    assert!(error.contains("zk-cli-import may be left on /a (1 in all)"), "{error}");
+    Ok(())
 }
 
 #[tokio::test]

@@ -1,10 +1,11 @@
 //! The shell's session: opened when first needed, and closed on every way out.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use zk_client::{Builder, Client, State};
 
 use crate::command::Credential;
@@ -20,7 +21,8 @@ pub struct Current(Arc<Slot>);
 #[derive(Default)]
 struct Slot {
     client: Mutex<Option<Client>>,
-    exiting: AtomicBool,
+    exiting: CancellationToken,
+    cleanups: TaskTracker,
 }
 
 impl Current {
@@ -28,8 +30,15 @@ impl Current {
         self.0.client.lock().clone()
     }
 
+    /// Runs `cleanup` in the background. No close, and so no exit, comes before its end.
+    pub fn finish_before_close(&self, cleanup: impl Future<Output = ()> + Send + 'static) {
+        self.0.cleanups.spawn(cleanup);
+    }
+
     /// Closes the session, if there is one.
     pub async fn close(&self) -> Result<()> {
+        self.0.cleanups.close();
+        self.0.cleanups.wait().await;
         let Some(client) = self.get() else { return Ok(()) };
         let closed = tokio::time::timeout(CLOSE_PATIENCE, client.close()).await;
         *self.0.client.lock() = None;
@@ -41,13 +50,18 @@ impl Current {
 
     /// For the signal handler, which exits next.
     pub async fn close_for_good(&self) -> Result<()> {
-        self.0.exiting.store(true, Ordering::SeqCst);
+        self.0.exiting.cancel();
         self.close().await
+    }
+
+    /// Waits for a signal that ends the program.
+    pub async fn signalled(&self) {
+        self.0.exiting.cancelled().await;
     }
 
     /// Never returns after a signal: the exit is the handler's, and what its close broke is no news.
     pub async fn yield_to_signal(&self) {
-        if self.0.exiting.load(Ordering::SeqCst) {
+        if self.0.exiting.is_cancelled() {
             std::future::pending().await
         }
     }

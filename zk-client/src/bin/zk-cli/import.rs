@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde_json::json;
-use zk_client::{Acl, Client, CreateMode, ErrorKind, Id, Perms, WriteOp, path};
+use zk_client::{Acl, Client, CreateMode, ErrorKind, Perms, WriteOp, path};
 
 use crate::archive::{self, Node};
 use crate::command::Source;
@@ -13,7 +13,7 @@ use crate::connection::Connection;
 use crate::error::{Error, Result, if_present};
 use crate::nodes::WINDOW;
 use crate::report::Report;
-use crate::{export, progress};
+use crate::{export, keyholder, progress};
 
 const MAX_FILE_BYTES: usize = 1 << 30;
 /// Small writes travel together, in a multi of about this size.
@@ -76,13 +76,7 @@ pub async fn run(
     }
 
     let written = plan.carry_out(zk, connection, &root).await;
-    written.map_err(|cause| {
-        let leftover = match plan.guarded_parents().is_empty() {
-            true => "",
-            false => ", and may have left its temporary ACL entry for zk-cli-import on new parents",
-        };
-        Error::refused(format!("{cause} (the import is incomplete{leftover})"))
-    })?;
+    written.map_err(|cause| Error::refused(format!("{cause} (the import is incomplete)")))?;
 
     let (created, overwritten) = (plan.missing.len(), plan.differing.len());
     let unchanged = nodes.len() - created - overwritten;
@@ -151,16 +145,10 @@ impl<'a> Plan<'a> {
             return self.write(zk, &guarded, None).await;
         }
 
-        // The key to those parents is a credential that nobody else has. It goes on a session of
-        // its own, or a later `auth::` ACL from this shell would name it too.
-        let secret = format!("zk-cli-import:{:032x}", rand::random::<u128>());
-        let key = Acl { perms: Perms::CREATE | Perms::ADMIN, id: Id::digest(secret.as_bytes()) };
-        let keyholder = connection.open_with_digest(&secret).await?;
-        let written = self.write(&keyholder, &guarded, Some(&key)).await;
-        let new_parents = self.missing.iter().filter(|node| guarded.contains(node.path.as_str()));
-        let locked = set_acls(&keyholder, new_parents.map(|&node| (node, None))).await;
-        let closed = keyholder.close().await;
-        written.and(locked).and(closed.map_err(Into::into))?;
+        let parents = self.missing.iter().filter(|node| guarded.contains(node.path.as_str()));
+        let parents = parents.map(|node| (node.path.clone(), own_acl(node))).collect();
+        let write = async |zk: &Client, key: &Acl| self.write(zk, &guarded, Some(key)).await;
+        keyholder::with_key(connection, parents, write).await?;
         Ok(zk.sync(root).await?)
     }
 
@@ -179,7 +167,7 @@ impl<'a> Plan<'a> {
 
     async fn write(&self, zk: &Client, guarded: &HashSet<&str>, key: Option<&Acl>) -> Result<()> {
         let creates = self.missing.iter().map(|&node| {
-            let mut acl = node.acl.clone().unwrap_or_else(Acl::open);
+            let mut acl = own_acl(node);
             acl.extend(key.filter(|_| guarded.contains(node.path.as_str())).cloned());
             (node, Write::Create(acl))
         });
@@ -195,14 +183,17 @@ impl<'a> Plan<'a> {
             bar.inc(count as u64);
         }
         // Last, as a new ACL may forbid the rest.
-        set_acls(zk, self.differing.iter().filter_map(|it| Some((it.node, Some(it.acl_version?)))))
-            .await
+        set_acls(zk, self.differing.iter().filter_map(|it| Some((it.node, it.acl_version?)))).await
     }
 }
 
 enum Write {
     Create(Vec<Acl>),
     Set(i32),
+}
+
+fn own_acl(node: &Node) -> Vec<Acl> {
+    node.acl.clone().unwrap_or_else(Acl::open)
 }
 
 fn entries(node: &Node) -> HashSet<&Acl> {
@@ -243,10 +234,8 @@ fn send<'a>(zk: &Client, batch: &[(&Node, Write)]) -> BoxFuture<'a, zk_client::R
     }
 }
 
-async fn set_acls(zk: &Client, nodes: impl Iterator<Item = (&Node, Option<i32>)>) -> Result<()> {
-    let set = |(node, version): (&Node, _)| {
-        zk.set_acl(&node.path, node.acl.clone().unwrap_or_else(Acl::open), version)
-    };
+async fn set_acls(zk: &Client, nodes: impl Iterator<Item = (&Node, i32)>) -> Result<()> {
+    let set = |(node, version): (&Node, _)| zk.set_acl(&node.path, own_acl(node), Some(version));
     let replies = stream::iter(nodes).map(set).buffered(WINDOW);
     // One failure is no reason to leave the others as they are.
     replies.fold(Ok(()), async |so_far, reply| so_far.and(if_present(reply).map(drop))).await

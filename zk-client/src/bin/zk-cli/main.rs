@@ -18,6 +18,7 @@ mod help;
 mod history;
 mod import;
 mod input;
+mod keyholder;
 mod line;
 mod listing;
 mod members;

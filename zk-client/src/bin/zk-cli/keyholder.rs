@@ -1,0 +1,93 @@
+//! The temporary ACL entry that lets an import fill a parent which would keep it out.
+//!
+//! There is no way round the entry: a create needs its parent's leave, and a multi cannot set an
+//! ACL. So a task of its own takes the entry back, however the import ends.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use zk_client::{Acl, Client, ErrorKind, Id, Perms};
+
+use crate::connection::Connection;
+use crate::error::{Error, Result};
+use crate::nodes::WINDOW;
+use crate::output::complain;
+
+const USER: &str = "zk-cli-import";
+/// How long taking the entry back waits for a server, each time that it has lost one.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How often one node's ACL is sent again.
+const RETRIES: u32 = 5;
+
+/// Runs `write` with the entry, and a session that it lets in. Afterwards each of `parents` that
+/// exists gets its own ACL, even if `write` fails, a signal comes or this future is dropped.
+pub async fn with_key(
+    connection: &Connection,
+    parents: Vec<(String, Vec<Acl>)>,
+    write: impl AsyncFnOnce(&Client, &Acl) -> Result<()>,
+) -> Result<()> {
+    // The key is a credential that nobody else has. It goes on a session of its own, or a later
+    // `auth::` ACL from this shell would name it too.
+    let secret = format!("{USER}:{:032x}", rand::random::<u128>());
+    let key = Acl { perms: Perms::CREATE | Perms::ADMIN, id: Id::digest(secret.as_bytes()) };
+    let zk = connection.open_with_digest(&secret).await?;
+
+    let (writing, stopped) = oneshot::channel::<Infallible>();
+    let (report, taken_back) = oneshot::channel();
+    let keyholder = zk.clone();
+    connection.current.finish_before_close(async move {
+        let _ = stopped.await;
+        let restored = restore(&keyholder, parents).await;
+        // The session owns nothing, so it may as well expire.
+        let _ = timeout(PATIENCE, keyholder.close()).await;
+        if let Err(Err(unheard)) = report.send(restored) {
+            complain(unheard);
+        }
+    });
+    let work = async move {
+        let written = write(&zk, &key).await;
+        drop(writing);
+        match (written, taken_back.await.map_err(|cause| Error::refused(cause.to_string()))?) {
+            (Err(first), Err(second)) => Err(Error::refused(format!("{first}; {second}"))),
+            (written, restored) => written.and(restored),
+        }
+    };
+    tokio::select! {
+        biased;
+        () = connection.current.signalled() => {
+            complain("stopping the import, and taking back its temporary ACL entry");
+            Err(Error::refused("interrupted"))
+        }
+        done = work => done,
+    }
+}
+
+/// On the session that made the creates, so each of those is settled before its node's turn.
+async fn restore(zk: &Client, parents: Vec<(String, Vec<Acl>)>) -> Result<()> {
+    let mut queue: VecDeque<_> = parents.into_iter().map(|parent| (parent, RETRIES)).collect();
+    let mut left = Vec::new();
+    while !queue.is_empty() && matches!(timeout(PATIENCE, zk.connected()).await, Ok(Ok(_))) {
+        let window: Vec<_> = queue.drain(..WINDOW.min(queue.len())).collect();
+        let replies = window.iter().map(|((path, acl), _)| zk.set_acl(path, acl.clone(), None));
+        let replies = join_all(replies).await;
+        for ((parent, retries), reply) in window.into_iter().zip(replies) {
+            match reply.map_err(|error| error.kind()) {
+                // The entry allows this very request, so a denial shows that it is gone.
+                Ok(_) | Err(ErrorKind::NoNode | ErrorKind::NoAuth) => {}
+                Err(_) if retries > 0 => queue.push_back((parent, retries - 1)),
+                Err(_) => left.push(parent.0),
+            }
+        }
+    }
+    left.extend(queue.into_iter().map(|((path, _), _)| path));
+    left.first().map_or(Ok(()), |first| {
+        Err(Error::refused(format!(
+            "the temporary ACL entry for {USER} may be left on {first} ({} in all)",
+            left.len()
+        )))
+    })
+}
