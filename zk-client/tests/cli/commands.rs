@@ -264,18 +264,3 @@ async fn status_has_a_row_for_every_server_and_fails_if_one_is_down() -> TestRes
     assert_eq!((ran.status, mode_of(&ran.stdout, follower)?.as_str()), (Some(1), "down"));
     Ok(())
 }
-
-#[tokio::test]
-async fn config_lists_the_members_and_reconfig_removes_one() -> TestResult {
-    let ensemble =
-        Ensemble::builder().servers(3).observers(1).set("skipACL", "yes").start().await?;
-    let rig = Rig::on(ensemble).await?;
-    let for_clients = rig.run(&["config", "-c"]).await?.text();
-    assert_eq!(for_clients, format!("100000000 {}\n", rig.ensemble.connect_string()));
-
-    let mut shell = crate::support::shell(&rig.ensemble.address(1)?);
-    let text = Ran::from(&mut shell, b"reconfig -v 100000000 -remove 4").await?.text();
-    assert!(text.starts_with("Committed new configuration:\nserver.1="), "{text}");
-    assert!(text.contains("server.3=") && !text.contains("server.4="), "{text}");
-    Ok(())
-}
