@@ -1,4 +1,5 @@
 use futures::StreamExt;
+use zk_client::CreateMode;
 use zk_recipes::{Election, LeaderLatch};
 use zk_tests::{Backend, TestResult, within};
 
@@ -50,5 +51,27 @@ async fn r7_a_master_whose_node_is_deleted_steps_down_and_queues_again() -> Test
     within("the loss", first.lost()).await?;
     assert!(within("a new term", latch.leadership()).await??.token() > first.token());
     assert!(!first.is_held());
+    Ok(())
+}
+
+#[tokio::test]
+async fn r8_an_observer_names_the_oldest_node_once_the_sequence_is_stuck() -> TestResult {
+    let backend = Backend::start().await?;
+    let zk = connect(&backend).await?;
+    // What Apache hands out from the end of its counter on.
+    let (stuck, overlapping) = (i32::MAX, i32::MIN);
+    for (directory, older, younger) in
+        [("/a", ("a", stuck), "z"), ("/z", ("z", stuck), "a"), ("/m", ("m", overlapping), "a")]
+    {
+        for (id, number) in [older, (younger, stuck)] {
+            let path = format!("{directory}/{id}-latch-{number}");
+            zk.create(path, id, CreateMode::Ephemeral.with_parents()).await?;
+        }
+        let election = Election::new(&zk, directory);
+
+        let leader = election.leader().await?.ok_or("no leader")?;
+        assert_eq!(leader.id, older.0);
+        assert_eq!(election.changes().next().await.ok_or("ended")??, Some(leader));
+    }
     Ok(())
 }

@@ -8,12 +8,13 @@ use futures::stream::{self, BoxStream};
 use tokio_util::task::AbortOnDropHandle;
 use zk_client::{Bytes, Client, Session};
 
+use super::{Election, Participant};
 use crate::line::{Line, Patience};
 use crate::observable::Observable;
 use crate::owned::Receipt;
 use crate::place::Place;
 use crate::retry::across_sessions;
-use crate::{Election, Error, Guard, Participant, Result, Term, name};
+use crate::{Error, Guard, Result, Term, name};
 
 /// A candidate in an [`Election`]. It queues again whenever it loses a term or its session, until
 /// it is closed or dropped. See [`Guard`] for what a [`Term`] guarantees.
@@ -59,7 +60,7 @@ impl LeaderLatch {
         Self::start(Election::new(zk, path), id.into()).await
     }
 
-    pub(crate) async fn start(election: Election, id: String) -> Result<Self> {
+    pub(super) async fn start(election: Election, id: String) -> Result<Self> {
         election.place.validate()?;
         let (state, receipt) = (Arc::<Observable<State>>::default(), Receipt::default());
         let place = election.place.clone();

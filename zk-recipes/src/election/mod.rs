@@ -1,15 +1,18 @@
 //! An election as anybody can see it.
 
+mod latch;
+
 use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use zk_client::{Bytes, Client, ErrorKind, Stat, Watch, Zxid};
 
+pub use self::latch::LeaderLatch;
+use crate::Result;
 use crate::error::unless;
 use crate::name::{Contender, LATCHES};
 use crate::place::{Place, with_acl};
 use crate::retry::persist;
 use crate::watching::{follow, watch_names};
-use crate::{LeaderLatch, Result};
 
 /// An election, to observe or to [`join`](Self::join). It shares a path with Curator's `LeaderLatch`.
 ///
@@ -27,7 +30,7 @@ assert_eq!(leaders.try_next().await?.flatten().unwrap().id, "node-a");
 "#)]
 #[derive(Clone, Debug)]
 pub struct Election {
-    pub(crate) place: Place,
+    place: Place,
 }
 
 /// One who is in line to lead.
@@ -66,9 +69,8 @@ impl Election {
         self.place.validate()?;
         self.place.catch_up();
         loop {
-            let Some(path) = self.first(&self.place.list(&self.place.zk).await?) else {
-                return Ok(None);
-            };
+            let names = self.place.list(&self.place.zk).await?;
+            let Some(path) = self.first(&names).await? else { return Ok(None) };
             if let Some(leader) = self.read(path).await? {
                 return Ok(Some(leader));
             }
@@ -100,7 +102,7 @@ impl Election {
         let zk = &self.place.zk;
         loop {
             let (names, joined) = watch_names(zk, &self.place.path).await?;
-            let Some(path) = self.first(&names) else { return Ok((None, joined)) };
+            let Some(path) = self.first(&names).await? else { return Ok((None, joined)) };
             let node = persist(zk, || zk.watch_data(&path)).await;
             if let Some((data, stat, left)) = unless(ErrorKind::NoNode, node)? {
                 return Ok((Some(Participant::new(path, &data, &stat)), left));
@@ -108,10 +110,18 @@ impl Election {
         }
     }
 
-    fn first(&self, names: &[String]) -> Option<String> {
-        let origin = Contender::all(names, LATCHES).next()?.sequence;
-        let first = Contender::all(names, LATCHES).min_by_key(|it| it.sequence.since(origin))?;
-        Some(self.place.join(first.name))
+    /// The node at the head of the line. Where the numbers do not tell, it is the oldest, as for
+    /// the latches themselves.
+    async fn first(&self, names: &[String]) -> Result<Option<String>> {
+        let all: Vec<_> = Contender::all(names, LATCHES).collect();
+        let Some(lowest) = all.iter().min_by_key(|it| it.sequence.since(all[0].sequence)) else {
+            return Ok(None);
+        };
+        let tied = all.iter().filter(|it| it.sequence.compare(lowest.sequence).is_none());
+        let tied: Vec<_> = tied.map(|it| self.read(self.place.join(it.name))).collect();
+        let read = if tied.len() > 1 { try_join_all(tied).await? } else { Vec::new() };
+        let oldest = read.into_iter().flatten().min_by_key(|it| it.token);
+        Ok(Some(oldest.map_or_else(|| self.place.join(lowest.name), |it| it.path)))
     }
 
     async fn read(&self, path: String) -> Result<Option<Participant>> {
