@@ -12,4 +12,5 @@ mod random_faults;
 mod script;
 mod sessions;
 mod support;
+mod traits;
 mod watches;

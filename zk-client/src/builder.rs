@@ -170,6 +170,15 @@ impl Builder {
     /// Starts the client's task on the present runtime, and waits until requests flow.
     ///
     /// `target` is a connect string, `host:port,host:port/chroot`, or a test ensemble.
+    ///
+    /// # Errors
+    ///
+    /// | Kind | When |
+    /// |---|---|
+    /// | [`ErrorKind::InvalidArgument`] | The connect string, a setting or a TLS file is wrong. |
+    /// | [`ErrorKind::Connect`] | No server gave a session in time. The message says what each did. |
+    /// | [`ErrorKind::AuthFailed`] | A server refused a credential or the SASL login. |
+    /// | [`ErrorKind::SessionExpired`] | The session to [`resume`](Self::resume) has ended. |
     pub fn connect<T: Into<Target>>(
         self,
         target: T,

@@ -8,7 +8,7 @@ use zk_proto::{ErrorCode, OpCode, PathError};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a failed request did to the tree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
     /// It changed nothing and never will. Sending it again is safe.
     NotApplied,

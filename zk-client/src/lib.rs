@@ -47,6 +47,7 @@ mod chroot;
 mod client;
 mod clock;
 mod error;
+mod event;
 mod lease;
 mod machine;
 mod mailbox;
@@ -61,6 +62,7 @@ pub use builder::Builder;
 pub use bytes::Bytes;
 pub use client::{Client, Node, ReadOp, ReadResult, Reconfig, Walk, WriteOp, WriteResult};
 pub use error::{Error, ErrorKind, Outcome, Result};
+pub use event::{Event, Notice};
 pub use lease::Lease;
 #[cfg(any(feature = "sasl-digest", feature = "sasl-gssapi"))]
 pub use net::Sasl;
@@ -71,7 +73,7 @@ pub use session::{SavedSession, Session};
 pub use state::{Counters, State, StateChange, States};
 #[cfg(feature = "tls")]
 pub use tokio_rustls::rustls;
-pub use watch::{Event, Notice, Watch, WatchStream};
+pub use watch::{Watch, WatchStream};
 pub use zk_proto::response::{ClientInfo, Created};
 pub use zk_proto::transport::{Connector, IoFuture, Simulation, Target, Transport};
 pub use zk_proto::{

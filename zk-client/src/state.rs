@@ -13,7 +13,7 @@ use crate::mailbox;
 const BACKLOG: usize = 1024;
 
 /// Where a client stands with the ensemble.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum State {
     /// Requests flow.
     Connected,
@@ -49,6 +49,19 @@ pub struct StateChange {
 }
 
 /// The present state, then every change. It ends when the client does.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let ensemble = zk_testserver::Ensemble::builder().servers(1).in_memory().start().await?;
+/// # let zk = zk_client::Client::connect(&ensemble).await?;
+/// use futures::StreamExt;
+/// use zk_client::State;
+///
+/// let states = zk.states().map(|change| change.state);
+/// zk.close().await?;
+/// assert_eq!(states.collect::<Vec<_>>().await, [State::Connected, State::Closed]);
+/// # Ok(()) }
+/// ```
 #[must_use = "streams do nothing unless polled"]
 pub struct States(mailbox::Receiver<StateChange>);
 

@@ -7,33 +7,11 @@ use std::task::{Context, Poll, ready};
 
 use futures::Stream;
 use tokio::sync::oneshot;
-use zk_proto::EventKind;
 
 use crate::chroot::Strip;
 use crate::machine::WatchId;
 use crate::shared::Shared;
-use crate::{Error, ErrorKind, Result, mailbox};
-
-/// A change of a watched node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Event {
-    /// What happened.
-    pub kind: EventKind,
-    /// To which node.
-    pub path: String,
-}
-
-/// An item of a [`WatchStream`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// A change.
-    Event(Event),
-    /// Changes may have been missed, as the connection was down or the consumer fell behind.
-    /// The watch is in place again: read afresh what you keep.
-    Gap,
-    /// The watch is over for this reason. It is the last item.
-    Ended(Error),
-}
+use crate::{ErrorKind, Event, Notice, Result, mailbox};
 
 /// A watcher's place in the watch table, which it gives up when dropped.
 pub(crate) struct Registration {

@@ -1,7 +1,7 @@
 //! Access control lists.
 
 use std::fmt;
-use std::ops::BitOr;
+use std::ops::{BitAnd, BitOr, BitOrAssign};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::BytesMut;
@@ -10,6 +10,15 @@ use sha1::{Digest, Sha1};
 use crate::{DecodeError, Record, record};
 
 /// A set of permissions. Combine them with `|`.
+///
+/// ```
+/// use zk_proto::Perms;
+///
+/// let mut perms = Perms::READ;
+/// perms |= Perms::WRITE;
+/// assert!(perms.contains(Perms::READ) && !perms.contains(Perms::ALL));
+/// assert_eq!(perms & (Perms::WRITE | Perms::ADMIN), Perms::WRITE);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Perms(pub i32);
 
@@ -29,6 +38,11 @@ impl Perms {
     /// Everything.
     pub const ALL: Self = Self(31);
 
+    /// Whether it has every permission of `other`.
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
     /// Whether the two sets share a permission.
     pub const fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
@@ -40,6 +54,20 @@ impl BitOr for Perms {
 
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for Perms {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl BitAnd for Perms {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 }
 

@@ -92,23 +92,26 @@ impl CreateMode {
     }
 
     /// See [`CreateOptions::with_parents`].
+    #[must_use]
     pub fn with_parents(self) -> CreateOptions {
         CreateOptions::from(self).with_parents()
     }
 
     /// See [`CreateOptions::with_container_parents`].
+    #[must_use]
     pub fn with_container_parents(self) -> CreateOptions {
         CreateOptions::from(self).with_container_parents()
     }
 
     /// See [`CreateOptions::with_acl`].
+    #[must_use]
     pub fn with_acl(self, acl: impl Into<Vec<Acl>>) -> CreateOptions {
         CreateOptions::from(self).with_acl(acl)
     }
 }
 
 /// A [`CreateMode`] with more to say. A mode alone converts into one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct CreateOptions {
     /// The kind of node.

@@ -20,7 +20,7 @@ pub struct HostPort {
 }
 
 /// One server line.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Server {
     /// Where it listens for its followers.
     pub quorum: HostPort,

@@ -45,6 +45,11 @@ impl Counter {
     }
 
     /// Adds `delta`, and gives the sum.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Overflow`] if the sum does not fit the node, and [`Error::NotANumber`] if that
+    /// holds something else. Neither writes anything.
     pub async fn add(&self, delta: i64) -> Result<i64> {
         let change = |current: Option<&Versioned>| {
             let sum = self.decode(current)?.checked_add(delta).ok_or_else(|| self.overflow())?;

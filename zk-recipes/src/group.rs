@@ -43,6 +43,7 @@ impl Group {
 }
 
 /// The members of a [`Group`], kept up to date as a [`Cache`] is.
+#[must_use = "dropping it stops following the group"]
 #[derive(Debug)]
 pub struct Members(Cache);
 

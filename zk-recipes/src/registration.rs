@@ -106,6 +106,7 @@ impl Registration {
     }
 
     /// For a sequential name or an ACL.
+    #[must_use]
     pub fn builder(zk: &Client, path: impl AsRef<str>) -> RegistrationBuilder {
         RegistrationBuilder::at(Place::new(zk, path))
     }

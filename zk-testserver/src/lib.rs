@@ -31,5 +31,6 @@ pub use error::Error;
 pub use event::{MemberEvent, MemberStatus, Role, SyncKind};
 pub use outbox::LinkFault;
 pub use storage::{EntryError, StorageError};
-pub use zk_proto::membership::ServerId;
-pub use zk_proto::{ErrorCode, OpCode, SessionId, Zxid};
+pub use zk_proto::membership::{HostPort, ServerId};
+pub use zk_proto::transport::Target;
+pub use zk_proto::{Acl, ErrorCode, OpCode, PathError, SessionId, Stat, WatchKind, Zxid, txn};

@@ -90,6 +90,7 @@ zk.create("/config/threads", "4", CreateMode::Persistent.with_parents()).await?;
 assert!(matches!(changes.try_next().await?, Some(Change::Created(_))));
 assert_eq!(cache.get("/config/threads").unwrap().data, "4");
 "#)]
+#[must_use = "dropping a cache stops it"]
 #[derive(Debug)]
 pub struct Cache {
     store: Arc<Store>,
@@ -108,6 +109,10 @@ impl Cache {
     }
 
     /// Loads and follows the node at `path` and all below it.
+    ///
+    /// # Errors
+    ///
+    /// `NoAuth` if the client may not read that node. A missing one gives an empty cache.
     pub async fn tree(zk: &Client, path: impl AsRef<str>) -> Result<Self> {
         Self::start(Place::new(zk, path), Scope::Tree).await
     }

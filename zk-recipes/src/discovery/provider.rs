@@ -10,6 +10,7 @@ use crate::{Cache, Instance, Node, Result};
 
 /// The enabled instances of one service, kept up to date as a [`Cache`] is. Choosing one sends
 /// nothing.
+#[must_use = "dropping a provider stops following the service"]
 #[derive(Debug)]
 pub struct Provider {
     cache: Cache,

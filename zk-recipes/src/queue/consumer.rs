@@ -26,6 +26,7 @@ use crate::{Error, Guard, Result};
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Takes items from a [`Queue`](crate::Queue). Several deliveries may be open at once.
+#[must_use = "a consumer takes nothing until it is asked"]
 #[derive(Debug)]
 pub struct Consumer {
     orders: mpsc::Sender<Order>,

@@ -17,6 +17,16 @@ use crate::event::{MemberEvent, Observer};
 ///
 /// By default: three voters on free loopback ports and temporary directories, a tick of two
 /// seconds, every feature and four-letter word on, and no limit on connections.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), zk_testserver::Error> {
+/// let builder = zk_testserver::Ensemble::builder().servers(5).in_memory().seed(7);
+/// let ensemble = builder.set("snapCount", 100).node("/app/config", "v1").start().await?;
+/// assert!(ensemble.tree().await?.nodes.contains_key("/app/config"));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
@@ -142,6 +152,11 @@ impl Builder {
     }
 
     /// Starts the ensemble, and returns once every member serves.
+    ///
+    /// # Errors
+    ///
+    /// The other methods check nothing, so a wrong key shows here, as [`Error::Config`]. A taken
+    /// port is [`Error::Listen`], and a directory that is damaged or in use [`Error::Storage`].
     pub async fn start(self) -> Result<Ensemble, Error> {
         Ensemble::build(self).await
     }

@@ -30,7 +30,7 @@ pub struct SessionInfo {
 }
 
 /// A watch that is set.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct WatchInfo {
     /// The watched node.

@@ -61,6 +61,7 @@ struct Slot {
 /// # Ok(())
 /// # }
 /// ```
+#[must_use = "dropping an ensemble stops it"]
 pub struct Ensemble {
     // The members stop before the site removes their directories.
     slots: Mutex<BTreeMap<ServerId, Slot>>,

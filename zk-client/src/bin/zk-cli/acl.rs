@@ -35,7 +35,7 @@ pub fn parse(text: &str) -> Result<Vec<Acl>> {
 }
 
 /// Reads letters such as `rw`.
-pub fn parse_perms(letters: &str) -> Result<Perms, String> {
+fn parse_perms(letters: &str) -> Result<Perms, String> {
     letters.trim().chars().try_fold(Perms::NONE, |perms, letter| {
         match LETTERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&letter)) {
             Some(&(_, perm)) => Ok(perms | perm),

@@ -9,6 +9,7 @@ use zk_client::{Acl, path};
 
 use crate::acl::{self, JsonEntry};
 use crate::output::escape_json;
+use crate::report::data_field;
 
 const FORMAT: u32 = 1;
 
@@ -41,14 +42,6 @@ struct JsonNode {
 struct JsonFile {
     format: u32,
     nodes: Vec<JsonNode>,
-}
-
-/// Data for JSON, with the name of its field: text as it is, anything else in base64.
-pub fn data_field(data: &[u8]) -> (&'static str, String) {
-    match str::from_utf8(data) {
-        Ok(text) => ("data", text.to_owned()),
-        Err(_) => ("base64", BASE64_STANDARD.encode(data)),
-    }
 }
 
 /// Writes a file piece by piece, so that a subtree's data need not fit in memory.

@@ -1,5 +1,6 @@
 //! What a command has to say, as zkCli's text and as JSON.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -7,7 +8,6 @@ use serde_json::{Value, json};
 use zk_client::{Acl, ClientInfo, Stat};
 
 use crate::acl::{self, JsonEntry};
-use crate::archive::data_field;
 
 /// The result of a command.
 pub enum Report {
@@ -121,6 +121,14 @@ fn stat_text(stat: &Stat, zone: &TimeZone) -> String {
          ephemeralOwner = {ephemeral_owner}\ndataLength = {data_length}\n\
          numChildren = {num_children}\n"
     )
+}
+
+/// Data for JSON, with the name of its field: text as it is, anything else in base64.
+pub fn data_field(data: &[u8]) -> (&'static str, String) {
+    match str::from_utf8(data) {
+        Ok(text) => ("data", text.to_owned()),
+        Err(_) => ("base64", BASE64_STANDARD.encode(data)),
+    }
 }
 
 /// Ids are hex strings, since many JSON readers round numbers above 2⁵³.
