@@ -125,6 +125,29 @@ async fn c2_mute_servers_are_left_in_time_to_resume_the_session_on_the_third() -
 }
 
 #[tokio::test(start_paused = true)]
+async fn c5_a_server_that_is_behind_what_the_client_has_seen_is_not_used() -> TestResult {
+    let ensemble = Ensemble::builder().in_memory().node("/a", "old").start().await?;
+    let (leader, laggard) = (ensemble.leader().await?, ensemble.follower().await?);
+    let zk = builder().connect(ensemble.target_of(&[leader])).await?;
+    ensemble.converged().await?;
+    ensemble.cut(leader, laggard).await?;
+    zk.set_data("/a", "new", None).await?;
+
+    // A server that took the handshake would forward it and wait, so only a refusal ends it.
+    let saved = zk.session().save().ok_or("a live session")?;
+    let probe = builder().resume(saved).connect_timeout(T / 12);
+    let error = probe.connect(ensemble.target_of(&[laggard])).await.unwrap_err();
+    assert!(error.to_string().ends_with("closed the connection without an answer"), "{error}");
+
+    zk.set_hosts(ensemble.address(laggard)?)?;
+    let read = zk.get_data("/a");
+    reaches(&zk, State::Disconnected).await?;
+    ensemble.heal().await?;
+    assert_eq!((read.await?.0, zk.counters().sessions), ("new".into(), 1));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn c10_a_name_is_resolved_for_each_attempt_and_each_of_its_addresses_is_tried() -> TestResult
 {
     let mut answers = [None, Some(vec![ip(1), ip(2)]), Some(vec![ip(3)])].into_iter();

@@ -86,3 +86,24 @@ async fn a_hundred_thousand_watches_survive_a_failover() -> TestResult {
     assert_eq!(zk.counters().watches, 99_000);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn c12_restored_watches_keep_their_chroot_and_the_config_watch_gets_none() -> TestResult {
+    let (ensemble, zk) = start().await?;
+    let inner = zk.chroot("/in")?;
+    inner.create("/", "", Persistent).await?;
+    let (one_shot, mut stream) =
+        (inner.watch_data("/").await?.2, inner.watch_recursive("/a").await?);
+    let _config = inner.watch_config().await?;
+
+    ensemble.reset_link(zk.session().id()).await?;
+    assert_eq!(take(&mut stream, 1).await?, [Notice::Gap]);
+    let watched: Vec<_> = ensemble.watches().await?.into_iter().map(|watch| watch.path).collect();
+    assert_eq!(watched, ["/in", "/in/a", "/zookeeper/config"]);
+
+    zk.multi([WriteOp::set_data("/in", "", None), WriteOp::create("/in/a", "", Persistent)])
+        .await?;
+    assert_eq!(one_shot.await?.path, "/");
+    assert_eq!(take(&mut stream, 1).await?, [event(Created, "/a")]);
+    Ok(())
+}

@@ -65,6 +65,26 @@ async fn r11_r13_after_a_gap_or_a_new_session_a_cache_reports_the_difference() -
 }
 
 #[tokio::test(start_paused = true)]
+async fn r13_a_cache_resumes_after_its_session_and_its_root_are_gone() -> TestResult {
+    let world = World::start().await?;
+    let (zk, admin) = (world.connect().await?, world.connect().await?);
+    create_all(&admin, &["/t", "/t/old"]).await?;
+    let cache = Cache::children(&zk, "/t").await?;
+    let mut changes = cache.changes();
+    drain(&mut changes).await?;
+
+    world.ensemble.isolate_session(session_of(&zk)).await?;
+    world.ensemble.expire_session(session_of(&zk)).await?;
+    admin.delete_recursive("/t").await?;
+    world.ensemble.heal().await?;
+    assert_eq!(drain(&mut changes).await?, ["deleted /t/old"]);
+
+    create_all(&admin, &["/t", "/t/new"]).await?;
+    assert_eq!(drain(&mut changes).await?, ["created /t/new"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn r12_a_child_that_goes_during_the_load_does_not_hold_it_up() -> TestResult {
     let world = World::start().await?;
     let (zk, admin) = (world.connect().await?, world.connect().await?);

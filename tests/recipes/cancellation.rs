@@ -10,12 +10,13 @@ use futures::future::{BoxFuture, Either, join, select};
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use tokio::time::{self, sleep};
-use zk_client::Client;
+use zk_client::{Client, ErrorCode, ErrorKind};
 use zk_recipes::{
     Barrier, Cache, Counter, Discovery, DoubleBarrier, Election, Error, Group, Instance,
     LeaderLatch, MultiLock, Mutex, Queue, Registration, RwLock, Semaphore,
 };
 use zk_tests::TestResult;
+use zk_testserver::Op;
 
 use crate::world::{World, session_of, soon};
 
@@ -135,6 +136,33 @@ fn lead(zk: Client, path: String) -> Attempt {
 
 fn register(zk: Client, path: String) -> Attempt {
     attempt(async move { Registration::start(&zk, &path, "data").await })
+}
+
+fn enter(zk: Client, path: String) -> Attempt {
+    attempt(async move { DoubleBarrier::new(&zk, &path, 2).enter().await })
+}
+
+#[tokio::test(start_paused = true)]
+async fn r3_an_acquisition_that_fails_after_its_create_leaves_nothing() -> TestResult {
+    let world = World::start().await?;
+    let zk = world.connect().await?;
+    let acquisitions: [(fn(_, _) -> _, _, _); 5] = [
+        (lock, Op::GetChildren, "/0"),
+        (write, Op::GetChildren, "/1"),
+        (lead, Op::GetChildren, "/2"),
+        // By then it holds the inner lock too.
+        (two_permits, Op::GetChildren, "/3/leases"),
+        (enter, Op::Exists, "/4/ready"),
+    ];
+    for (number, (acquire, op, refused)) in acquisitions.into_iter().enumerate() {
+        let _fault = world.ensemble.on_request(op, refused).always().fail_with(ErrorCode::NoAuth);
+
+        let error = soon(acquire(zk.clone(), format!("/{number}"))).await.err().ok_or(refused)?;
+
+        assert_eq!(error.kind(), Some(ErrorKind::NoAuth), "{refused}");
+        world.assert_clean(&format!("by a refusal at {refused}")).await?;
+    }
+    Ok(())
 }
 
 macro_rules! cancelled {

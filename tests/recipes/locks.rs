@@ -34,24 +34,36 @@ async fn r1_a_lost_create_never_leaves_two_nodes() -> TestResult {
 
 #[tokio::test(start_paused = true)]
 async fn r1_a_lost_create_is_found_on_a_lagging_server() -> TestResult {
+    const LAG: Duration = Duration::from_millis(300);
     let world = World::start().await?;
-    let (leader, laggard) = (world.ensemble.leader().await?, world.ensemble.follower().await?);
-    let others: Vec<_> = world.ensemble.members().into_iter().filter(|&id| id != leader).collect();
-    for _ in 0..4 {
-        let zk = world.connect_to(world.ensemble.target_of(&others)).await?;
-        zk.create("/lock/x", "", CreateMode::Persistent.with_parents()).await?;
-        world.ensemble.delay(leader, laggard, Duration::from_millis(300)).await?;
-        let fault = world.ensemble.on_request(Op::Create, "/lock/*").lose_reply();
+    let ensemble = &world.ensemble;
+    let (leader, laggard) = (ensemble.leader().await?, ensemble.follower().await?);
+    let zk = world.connect_to(ensemble.target_of(&[leader])).await?;
+    let session = session_of(&zk);
+    zk.create("/lock", "", CreateMode::Persistent).await?;
+    zk.set_hosts(ensemble.target_of(&[leader, laggard]).connect_string)?;
+    ensemble.converged().await?;
 
-        let guard = soon(Mutex::new(&zk, "/lock").lock()).await?;
-
-        assert!(fault.has_fired());
-        sleep(A_WHILE).await;
-        assert_eq!(world.ephemerals().await?, [guard.path()]);
-        guard.release().await?;
-        zk.delete("/lock/x", None).await?;
-        world.ensemble.heal().await?;
+    // With both followers slow, the session moves before the create has committed. So the leader's
+    // word that it may resume reaches the laggard ahead of the commit.
+    for follower in ensemble.members().into_iter().filter(|&id| id != leader) {
+        ensemble.delay(leader, follower, LAG).await?;
     }
+    let mutex = Mutex::new(&zk, "/lock");
+    let locking = tokio::spawn(async move { mutex.lock().await });
+    sleep(LAG / 3).await;
+    ensemble.reset_link(session).await?;
+    sleep(LAG + LAG / 6).await;
+
+    let sessions = ensemble.sessions().await?;
+    let resumed = sessions.iter().find(|it| it.id == session).ok_or("no session")?;
+    assert_eq!(resumed.member, Some(laggard));
+    let [lost] = &resumed.ephemerals[..] else { panic!("not one node: {resumed:?}") };
+    assert!(!ensemble.tree_of(laggard).await?.nodes.contains_key(lost), "it does not lag");
+
+    let guard = soon(locking).await??;
+    assert_eq!(guard.path(), lost);
+    assert_eq!(world.children("/lock").await?.len(), 1);
     Ok(())
 }
 

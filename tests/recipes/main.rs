@@ -4,6 +4,7 @@ mod acls;
 mod barriers;
 mod caches;
 mod cancellation;
+mod fencing;
 mod latch;
 mod locks;
 mod portable;

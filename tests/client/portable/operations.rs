@@ -141,6 +141,20 @@ async fn acls_hold_until_a_credential_is_added() -> TestResult {
 }
 
 #[tokio::test]
+async fn the_default_acl_goes_to_parents_and_to_nodes_without_their_own() -> TestResult {
+    let (backend, _) = connect().await?;
+    let acl = [Acl::anyone(Perms::READ | Perms::CREATE | Perms::DELETE)];
+    let zk = Client::builder().default_acl(acl.clone()).connect(backend.target()).await?;
+    zk.create("/parent/own", "", Persistent.with_parents().with_acl(Acl::open())).await?;
+    zk.multi([WriteOp::create("/parent/plain", "", Persistent)]).await?;
+
+    assert_eq!(zk.get_acl("/parent").await?.0, acl);
+    assert_eq!(zk.get_acl("/parent/plain").await?.0, acl);
+    assert_eq!(zk.get_acl("/parent/own").await?.0, Acl::open());
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_multi_is_all_or_nothing_and_names_its_culprit() -> TestResult {
     let (_backend, zk) = connect().await?;
     let create = WriteOp::create("/m", "", Persistent);
@@ -190,6 +204,13 @@ async fn c12_every_path_gains_the_chroot_on_its_way_out_and_loses_it_on_its_way_
     assert_eq!(inner.create("/", "", PersistentSequential).await?.path, "/0000000001");
     let event = appeared.await?;
     assert_eq!((event.kind, event.path.as_str()), (EventKind::Created, "/"));
+
+    let made = inner.multi([WriteOp::create("/m", "", Persistent)]).await?;
+    assert!(matches!(&made[..], [WriteResult::Created { path, .. }] if path == "/m"), "{made:?}");
+    let read = inner.multi_read([ReadOp::children("/x")]).await?;
+    assert_eq!(read, [Ok(ReadResult::Children(vec!["y".into()]))]);
+    assert!(zk.exists("/in/m").await?.is_some());
+    assert_eq!(inner.multi([WriteOp::check("/no", None)]).await.unwrap_err().path(), Some("/no"));
 
     zk.create("/inn", "", Ephemeral).await?;
     assert_eq!(inner.get_ephemerals("/").await?, ["/x/y"]);

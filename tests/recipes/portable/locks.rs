@@ -201,3 +201,12 @@ async fn a_bad_path_is_named() -> TestResult {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_mutex_shows_its_data_in_its_node() -> TestResult {
+    let backend = Backend::start().await?;
+    let zk = connect(&backend).await?;
+    let guard = Mutex::new(&zk, "/lock").with_data("host-a").lock().await?;
+    assert_eq!(zk.get_data(guard.path()).await?.0, "host-a");
+    Ok(())
+}

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use zk_proto::Perms;
 use zk_proto::frame::MAX_REQUEST_LEN;
+use zk_proto::request::{ANY_VERSION, Create, Reconfig, SetAcl};
+use zk_proto::{OpCode, Perms};
 
 use super::*;
 
@@ -60,6 +61,51 @@ async fn s9_an_ephemeral_that_races_the_expiry_leaves_nothing() -> TestResult {
         ensemble.heal().await?;
         assert_eq!(paths_after_restart(&ensemble).await?, ["/"]);
         assert!(ensemble.sessions().await?.is_empty());
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn s11_every_kind_of_write_is_forwarded_and_answered_in_its_place() -> TestResult {
+    for through_observer in [false, true] {
+        let ensemble = common::in_memory(3).observers(1).set("skipACL", "yes").start().await?;
+        let member = if through_observer { 4 } else { ensemble.follower().await? };
+        let mut client = common::connect(&ensemble, member).await?;
+        let (acl, version) = (Some(Acl::open()), ANY_VERSION);
+        let joining = Some(ensemble.server_line(4, false)?);
+        let writes = [
+            Request::Create(Create { path: "/a".into(), data: None, acl: acl.clone(), mode: 0 }),
+            create("/b"),
+            raw::create("/c", "", CreateMode::Container),
+            raw::create("/d", "", CreateMode::Ttl(Duration::from_secs(600))),
+            raw::set_data("/a", "x"),
+            Request::SetAcl(SetAcl { path: Some("/a".into()), acl, version }),
+            multi([create("/e")]),
+            raw::delete("/b"),
+            Request::Reconfig(Reconfig {
+                joining,
+                leaving: None,
+                members: None,
+                config_version: -1,
+            }),
+            Request::CloseSession,
+        ];
+        let is_sent = |op: &OpCode| writes.iter().any(|write| write.opcode() == *op);
+        assert!(OpCode::ALL.iter().all(|op| op.is_write() == is_sent(op)));
+
+        for write in &writes {
+            client.send(&raw::get_children("/"));
+            client.send(write);
+        }
+        // Each write is one transaction, and the read before it sees the one before that.
+        let mut applied = ensemble.status().await?[member as usize - 1].zxid;
+        for write in &writes {
+            let (read, reply) = (client.reply().await?, client.reply().await?);
+            assert_eq!((read.zxid, reply.zxid.0), (applied, applied.0 + 1), "{write:?}");
+            assert_eq!(reply.result?.opcode(), write.opcode());
+            applied = reply.zxid;
+        }
+        assert_eq!(paths_after_restart(&ensemble).await?, ["/", "/a", "/c", "/d", "/e"]);
     }
     Ok(())
 }
