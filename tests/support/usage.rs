@@ -1,5 +1,6 @@
 //! What a process costs, and signals to it.
 
+use std::convert::identity;
 use std::ops::Add;
 use std::time::Duration;
 
@@ -19,10 +20,21 @@ pub struct Usage {
 impl Usage {
     /// Reads the figures of process `pid`.
     pub fn of(pid: u32) -> TestResult<Self> {
-        inspect(pid, |process| Self {
+        inspect(pid, ProcessRefreshKind::with_cpu, |process| Self {
             rss: process.memory(),
             cpu: Duration::from_millis(process.accumulated_cpu_time()),
         })
+    }
+
+    /// Counts the open files and sockets of process `pid`.
+    pub fn descriptors(pid: u32) -> TestResult<usize> {
+        Ok(inspect(pid, identity, Process::open_files)?.ok_or("cannot count descriptors")?)
+    }
+
+    /// Counts the threads of process `pid`, on Linux.
+    pub fn threads(pid: u32) -> TestResult<usize> {
+        let others = inspect(pid, ProcessRefreshKind::with_tasks, |it| Some(it.tasks()?.len()))?;
+        Ok(1 + others.ok_or("cannot count threads")?)
     }
 }
 
@@ -35,16 +47,20 @@ impl Add for Usage {
 }
 
 pub(crate) fn send_signal(pid: u32, signal: Signal) -> TestResult {
-    match inspect(pid, |process| process.kill_with(signal))? {
+    match inspect(pid, identity, |process| process.kill_with(signal))? {
         Some(true) => Ok(()),
         _ => Err(format!("cannot send {signal} to process {pid}").into()),
     }
 }
 
-fn inspect<T>(pid: u32, read: impl FnOnce(&Process) -> T) -> TestResult<T> {
+fn inspect<T>(
+    pid: u32,
+    more: fn(ProcessRefreshKind) -> ProcessRefreshKind,
+    read: impl FnOnce(&Process) -> T,
+) -> TestResult<T> {
     let pid = Pid::from_u32(pid);
     let mut system = System::new();
-    let details = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu();
+    let details = more(ProcessRefreshKind::nothing().without_tasks().with_memory());
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, details);
     Ok(read(system.process(pid).ok_or_else(|| format!("no process {pid}"))?))
 }
