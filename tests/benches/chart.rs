@@ -8,10 +8,10 @@ use crate::table::{self, Comparison};
 
 /// Each bar's label, and its row.
 const HEADLINES: [(&str, &str); 6] = [
-    ("Pipelined reads, one server", "standalone, reads 6x64"),
-    ("Pipelined durable writes, three members", "3 members, writes 6x64"),
+    ("Pipelined reads, 1 server", "standalone, reads 6x64"),
+    ("Pipelined durable writes, 3 members", "3 members, writes 6x64"),
     ("Leader killed to next write", "3 members, leader killed to next write"),
-    ("Three members in a test, to first write", "embedded, 3 members, start to first write"),
+    ("3 members in a test, to first write", "embedded, 3 members, start to first write"),
     ("Mutex among 8, on our server", "recipes on ours, mutex hand-offs among 8"),
     ("One session, 256 reads in flight", "client, 256 reads in flight, current-thread"),
 ];
@@ -20,7 +20,7 @@ const HEADLINES: [(&str, &str); 6] = [
 const INK: &str = "#737c87";
 const BAR: &str = "#2f81f7";
 
-const WIDTH: f64 = 800.0;
+const WIDTH: f64 = 810.0;
 const TOP: f64 = 44.0;
 const ROW_HEIGHT: f64 = 48.0;
 const AXIS_LEFT: f64 = 330.0;
@@ -48,9 +48,11 @@ pub fn draw(page: &str) -> TestResult<Document> {
         .add(text(title, AXIS_LEFT, 26.0, 14));
     for tick in (0..=most.log10() as i32).map(|power| 10_f64.powi(power)) {
         let line = Line::new().set("x1", x(tick)).set("x2", x(tick));
-        let line = line.set("y1", TOP).set("y2", bottom);
+        // Only the first is a whole line: the others would cross the figures.
+        let line =
+            line.set("y1", if tick == 1.0 { TOP } else { bottom - 4.0 }).set("y2", bottom + 4.0);
         chart = chart
-            .add(line.set("stroke", INK).set("stroke-opacity", 0.35))
+            .add(line.set("stroke", INK))
             .add(text(format!("{tick}x"), x(tick), bottom + 18.0, 12).set("text-anchor", "middle"));
     }
     for (index, (label, Comparison { ours, peer, ratio })) in bars.into_iter().enumerate() {
