@@ -14,7 +14,8 @@ const RESOURCES: [(&str, f64); 5] = [
     ("memory MiB", 4.0),
     ("descriptors", 4.0),
     ("threads", 1.0),
-    ("disk MiB", 4.0),
+    // A purge keeps up to this much, and a sync by snapshot next to nothing.
+    ("disk MiB", 12.0),
     ("tasks", 8.0),
 ];
 const PROCESSES: [&str; 4] = ["member 1", "member 2", "member 3", "clients"];
