@@ -207,3 +207,19 @@ async fn an_export_that_cannot_be_exact_fails_and_leaves_the_old_file() -> TestR
     assert_eq!(plain, "{\"format\":1,\"nodes\":[\n{\"path\":\"/a\",\"data\":\"x\"}\n]}\n");
     Ok(())
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_signal_in_mid_export_leaves_no_draft() -> TestResult {
+    let (rig, directory) = (Rig::start().await?, tempfile::tempdir()?);
+    let stall = rig.ensemble.on_request(OpCode::GetAcl, "/").hold();
+    let mut child = rig.shell().args(["export", "/"]).arg(directory.path().join("all")).spawn()?;
+    patiently(stall.fired()).await?;
+    assert_eq!(directory.path().read_dir()?.count(), 1);
+
+    crate::support::send_signal(&child, nix::sys::signal::Signal::SIGTERM)?;
+
+    assert_eq!(patiently(child.wait()).await??.code(), Some(143));
+    assert_eq!(directory.path().read_dir()?.count(), 0);
+    Ok(())
+}

@@ -54,9 +54,10 @@ impl Current {
         self.close().await
     }
 
-    /// Waits for a signal that ends the program.
-    pub async fn signalled(&self) {
-        self.0.exiting.cancelled().await;
+    /// For work that has something to undo. A signal drops it, and exits only after that.
+    pub async fn until_signal<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let _undone = self.0.cleanups.token();
+        self.0.exiting.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted))
     }
 
     /// Never returns after a signal: the exit is the handler's, and what its close broke is no news.

@@ -23,6 +23,8 @@ pub enum Error {
     Request(#[from] zk_client::Error),
     #[error(transparent)]
     Connect(zk_client::Error),
+    #[error("interrupted")]
+    Interrupted,
     #[error("{name}: {cause}")]
     File { name: String, cause: io::Error },
     #[error("stdout: {0}")]

@@ -56,14 +56,11 @@ pub async fn with_key(
             (written, restored) => written.and(restored),
         }
     };
-    tokio::select! {
-        biased;
-        () = connection.current.signalled() => {
+    connection.current.until_signal(work).await.inspect_err(|error| {
+        if matches!(error, Error::Interrupted) {
             complain("stopping the import, and taking back its temporary ACL entry");
-            Err(Error::refused("interrupted"))
         }
-        done = work => done,
-    }
+    })
 }
 
 /// On the session that made the creates, so each of those is settled before its node's turn.
