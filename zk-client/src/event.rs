@@ -13,7 +13,7 @@ pub struct Event {
     pub path: String,
 }
 
-/// An item of a [`WatchStream`].
+/// An item of a [`WatchStream`](crate::WatchStream).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// A change.
