@@ -135,9 +135,9 @@ impl Outbox {
         self.last_ticket
     }
 
-    /// Moves the links that were written to since the last call into `links`.
-    pub fn take_written(&mut self, links: &mut Vec<LinkId>) {
-        links.append(&mut self.written);
+    /// Moves the `chosen` links that were written to since they were last taken into `links`.
+    pub fn take_written(&mut self, chosen: impl Fn(LinkId) -> bool, links: &mut Vec<LinkId>) {
+        links.extend(self.written.extract_if(.., |&mut link| chosen(link)));
     }
 
     /// The bytes to send on `link`; the caller advances past what it has sent.

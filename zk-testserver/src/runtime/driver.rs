@@ -1,5 +1,5 @@
 //! The one task that drives a member: it reads all that is ready, lets the member decide, then
-//! starts the disk and writes once to each connection.
+//! writes once to each connection and starts the disk.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -205,7 +205,6 @@ impl Driver {
 
     fn give_out(&mut self, launch: &Launch, now: Uptime) {
         let out = &mut self.member.out;
-        self.log.submit(&mut out.disk, now);
         for effect in std::mem::take(&mut out.effects) {
             match effect {
                 Effect::Dial { link, peer, port, address } => {
@@ -219,7 +218,14 @@ impl Driver {
                 }
             }
         }
-        self.links.send(out);
+        // Each of these wakes a thread, which takes time, so the longest way starts first: that of
+        // a proposal. Without one, what waits for the members is a commit, and replies go before it.
+        if !out.disk.is_empty() {
+            self.links.send(out, |usage| matches!(usage, Use::Member(..)));
+            self.log.submit(&mut out.disk, now);
+        }
+        self.links.send(out, |usage| usage == Use::Client);
+        self.links.send(out, |_| true);
     }
 
     fn report(&mut self, launch: &Launch) {

@@ -199,9 +199,10 @@ impl Links {
         self.due.push(id);
     }
 
-    /// Sends what the member has written in this turn.
-    pub fn send(&mut self, out: &mut Outbox) {
-        out.take_written(&mut self.serving);
+    /// Sends what the member has written in this turn on the `chosen` links.
+    pub fn send(&mut self, out: &mut Outbox, chosen: impl Fn(Use) -> bool) {
+        let is_chosen = |id| self.links.get(&id).is_none_or(|link| chosen(link.usage));
+        out.take_written(is_chosen, &mut self.serving);
         for id in self.serving.drain(..) {
             match (self.links.get_mut(&id), out.unsent(id)) {
                 (Some(link), Some(unsent)) if link.usage != Use::Blackhole => {

@@ -173,7 +173,6 @@ impl Log {
 
     pub fn submit(&mut self, tasks: &mut Vec<DiskTask>, now: Uptime) {
         match self {
-            _ if tasks.is_empty() => {}
             // A thread that has stopped has reported why.
             Self::Thread(log) => drop(log.tasks.send(std::mem::take(tasks))),
             Self::Inline(log) => {
