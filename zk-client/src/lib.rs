@@ -42,25 +42,26 @@
 //!
 //! None is on by default: `tls`, `sasl-digest`, `sasl-gssapi` (Kerberos), and `cli` for the shell.
 
-mod builder;
 mod chroot;
 mod client;
 mod clock;
 mod error;
 mod event;
+mod hosts;
 mod lease;
 mod machine;
 mod mailbox;
 mod net;
 mod reply;
-mod session;
+mod saved;
 mod shared;
 mod state;
 mod watch;
 
-pub use builder::Builder;
 pub use bytes::Bytes;
-pub use client::{Client, Node, ReadOp, ReadResult, Reconfig, Walk, WriteOp, WriteResult};
+pub use client::{
+    Builder, Client, Node, ReadOp, ReadResult, Reconfig, Session, Walk, WriteOp, WriteResult,
+};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use event::{Event, Notice};
 pub use lease::Lease;
@@ -69,7 +70,7 @@ pub use net::Sasl;
 #[cfg(feature = "tls")]
 pub use net::Tls;
 pub use reply::Reply;
-pub use session::{SavedSession, Session};
+pub use saved::SavedSession;
 pub use state::{Counters, State, StateChange, States};
 #[cfg(feature = "tls")]
 pub use tokio_rustls::rustls;

@@ -11,8 +11,8 @@ use zk_proto::transport::Simulation;
 
 use crate::SavedSession;
 use crate::clock::Clock;
+use crate::hosts::Hosts;
 use crate::machine::{Machine, Settings};
-use crate::net::Hosts;
 
 pub(crate) struct Shared {
     pub(crate) machine: Mutex<Machine>,

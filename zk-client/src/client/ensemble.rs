@@ -7,7 +7,7 @@ use futures::StreamExt;
 use zk_proto::membership::{HostPort, Membership, Server, ServerId};
 use zk_proto::{OpCode, Request, Response, Stat, Zxid, path, request};
 
-use crate::net::parse_connect_string;
+use crate::hosts::parse_connect_string;
 use crate::reply::convert;
 use crate::{Client, Error, ErrorKind, Notice, Reply, Result, Watch};
 
@@ -122,7 +122,7 @@ impl Client {
 }
 
 /// Keeps the list of hosts in step with the ensemble's, if there is a client to do that for.
-pub(crate) async fn follow_config(client: Option<Client>) -> Infallible {
+pub(super) async fn follow_config(client: Option<Client>) -> Infallible {
     let Some(client) = client else { return std::future::pending().await };
     loop {
         if let Err(error) = client.follow_config_until_error().await {

@@ -1,11 +1,13 @@
 //! The handle, and what it says about the session. Its operations are in the modules below.
 
+mod builder;
 mod bulk;
 mod ensemble;
 mod multi;
 mod nodes;
 mod quota;
 mod retry;
+mod session;
 mod tree;
 mod watching;
 
@@ -16,15 +18,16 @@ use std::time::SystemTime;
 use zk_proto::transport::Target;
 use zk_proto::{OpCode, Request};
 
+pub use self::builder::Builder;
 pub use self::ensemble::Reconfig;
-pub(crate) use self::ensemble::follow_config;
 pub use self::multi::{ReadOp, ReadResult, WriteOp, WriteResult};
+pub use self::session::Session;
 pub use self::tree::{Node, Walk};
 use crate::chroot::Chroot;
 use crate::machine::{Call, Purpose, SessionCell};
 use crate::reply::Convert;
 use crate::shared::Shared;
-use crate::{Builder, Counters, Error, ErrorKind, Reply, Result, Session, State, States};
+use crate::{Counters, Error, ErrorKind, Reply, Result, State, States};
 
 /// A handle on a ZooKeeper session, and on those that follow it. Clones are cheap and share it.
 ///
@@ -168,12 +171,12 @@ impl Client {
         self.shared().update(|machine| machine.stop());
     }
 
-    pub(crate) fn new(shared: Arc<Shared>, chroot: Chroot) -> Self {
+    fn new(shared: Arc<Shared>, chroot: Chroot) -> Self {
         Self { owner: Arc::new(Owner { shared, closes: true }), chroot, pin: None }
     }
 
     /// A handle for the client's own task, which must not keep the client alive.
-    pub(crate) fn unowned(shared: Arc<Shared>) -> Self {
+    fn unowned(shared: Arc<Shared>) -> Self {
         Self {
             owner: Arc::new(Owner { shared, closes: false }),
             chroot: Chroot::default(),
@@ -181,16 +184,12 @@ impl Client {
         }
     }
 
-    pub(crate) fn pinned_to(&self, pin: Option<Arc<SessionCell>>) -> Self {
+    fn pinned_to(&self, pin: Option<Arc<SessionCell>>) -> Self {
         Self { owner: self.owner.clone(), chroot: self.chroot.clone(), pin }
     }
 
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
+    fn shared(&self) -> &Arc<Shared> {
         &self.owner.shared
-    }
-
-    pub(crate) fn chroot_ref(&self) -> &Chroot {
-        &self.chroot
     }
 
     fn pin(&self) -> Option<&SessionCell> {
@@ -215,7 +214,7 @@ impl Client {
     }
 
     #[inline]
-    pub(crate) fn call_for<T>(
+    fn call_for<T>(
         &self,
         purpose: Purpose,
         request: Result<Request>,

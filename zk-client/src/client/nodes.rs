@@ -5,7 +5,7 @@ use zk_proto::request::{ANY_VERSION, Read, SetAcl, SetData, Versioned};
 use zk_proto::response::{ClientInfo, Created};
 use zk_proto::{Acl, CreateMode, CreateOptions, OpCode, Request, Response, Stat, path};
 
-use crate::builder::auth;
+use super::builder::auth;
 use crate::machine::Purpose;
 use crate::reply::{Convert, convert};
 use crate::{Client, Error, ErrorKind, Reply, Result};

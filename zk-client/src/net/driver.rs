@@ -1,48 +1,13 @@
 //! The one task of a client.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::task::{Poll, ready};
 
-use tokio::time::{Instant, Sleep, sleep};
-
+use super::alarm::Alarm;
 use super::dial::{Connection, Dialer};
 use super::link::Link;
-use crate::clock::Moment;
 use crate::shared::Shared;
-
-/// Keeps deadlines within what an `Instant` can hold.
-const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
-
-/// The task's one timer. Deadlines mostly move later, and then it is left to ring early.
-pub(super) struct Alarm {
-    sleep: Pin<Box<Sleep>>,
-    set_for: Option<Moment>,
-}
-
-impl Alarm {
-    fn new() -> Self {
-        Self { sleep: Box::pin(sleep(LONGEST_SLEEP)), set_for: None }
-    }
-
-    pub(super) fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        at: Option<Moment>,
-        now: Moment,
-    ) -> Poll<()> {
-        let Some(at) = at else { return Poll::Pending };
-        if self.set_for.is_none_or(|set_for| at < set_for || set_for <= now) {
-            self.sleep.as_mut().reset(Instant::now() + at.saturating_sub(now).min(LONGEST_SLEEP));
-            self.set_for = Some(at);
-        }
-        ready!(self.sleep.as_mut().poll(cx));
-        self.set_for = None;
-        Poll::Ready(())
-    }
-}
 
 /// Answers every call if the task is dropped, as when its runtime shuts down.
 struct StopOnDrop(Arc<Shared>);

@@ -10,7 +10,7 @@ use tokio_util::io::poll_read_buf;
 use zk_proto::transport::Transport;
 use zk_proto::{FrameError, Response, frame};
 
-use super::driver::Alarm;
+use super::alarm::Alarm;
 use crate::clock::Moment;
 use crate::machine::{Machine, Responder};
 use crate::shared::Shared;

@@ -1,14 +1,13 @@
 //! All that touches the network: finding a server, and the task that talks to it.
 
+mod alarm;
 mod dial;
 mod driver;
-mod hosts;
-#[cfg(feature = "sasl-gssapi")]
-mod kerberos;
 mod link;
 #[cfg(any(feature = "sasl-digest", feature = "sasl-gssapi"))]
 mod sasl;
 mod security;
+mod setup;
 mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
@@ -16,7 +15,6 @@ pub(crate) mod words;
 
 pub(crate) use dial::Dialer;
 pub(crate) use driver::run;
-pub(crate) use hosts::{Hosts, parse_connect_string};
 #[cfg(any(feature = "sasl-digest", feature = "sasl-gssapi"))]
 pub use sasl::Sasl;
 pub(crate) use security::Security;

@@ -2,7 +2,7 @@
 
 use zk_proto::transport::Transport;
 
-use super::dial::DialError;
+use super::setup::DialError;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Security {

@@ -6,22 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use zk_proto::request::{ANY_VERSION, Versioned};
-use zk_proto::{OpCode, Request, Secret, SessionId, Zxid};
+use zk_proto::{OpCode, Request, SessionId};
 
 use crate::lease::Demand;
 use crate::machine::{Purpose, SessionCell};
-use crate::{Client, Error, Lease, Reply, Result};
-
-/// What [`Builder::resume`](crate::Builder::resume) needs to take a session over.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SavedSession {
-    /// The session's id.
-    pub id: SessionId,
-    /// Its password. Whoever has it can act as the session.
-    pub password: Secret,
-    /// The last transaction that it has seen, or zero. No server behind this is used.
-    pub last_zxid: Zxid,
-}
+use crate::{Client, Error, Lease, Reply, Result, SavedSession};
 
 /// A [`Client`] pinned to one session: it has every operation, and once that session has ended
 /// they fail instead of going to the next one.
@@ -47,7 +36,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(client: &Client, cell: Arc<SessionCell>) -> Self {
+    pub(super) fn new(client: &Client, cell: Arc<SessionCell>) -> Self {
         Self { client: client.pinned_to(Some(cell.clone())), cell }
     }
 
@@ -101,7 +90,7 @@ impl Session {
     /// The delete is repeated across reconnects. The reply, which may be dropped, is `Ok` once the
     /// node is gone or the session has ended.
     pub fn release(&self, path: impl AsRef<str>) -> Reply<()> {
-        let path = self.client.chroot_ref().node(OpCode::Delete, path.as_ref());
+        let path = self.client.chroot.node(OpCode::Delete, path.as_ref());
         let request = path.map(|path| Request::Delete(Versioned { path, version: ANY_VERSION }));
         self.client.call_for(Purpose::Release, request, |_, _| Some(()))
     }
@@ -111,7 +100,7 @@ impl Session {
     /// `path` is what was given to `create`. After all earlier calls have had their effect, this
     /// deletes the session's own nodes that have that name, or that name and a sequence number.
     pub fn release_pending(&self, path: impl AsRef<str>) -> Reply<()> {
-        let prefix = self.client.chroot_ref().prefix(OpCode::Delete, path.as_ref());
+        let prefix = self.client.chroot.prefix(OpCode::Delete, path.as_ref());
         let request = prefix.map(|prefix| Request::GetEphemerals(Some(prefix)));
         self.client.call_for(Purpose::FindReleased, request, |_, _| Some(()))
     }

@@ -73,19 +73,19 @@ impl Hosts {
         self.0.back().map(|host| &host.address)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
     /// The next server to try, and how often it has run out of time.
-    pub(super) fn next(&mut self) -> Option<(HostPort, u32)> {
+    pub(crate) fn next(&mut self) -> Option<(HostPort, u32)> {
         let host = self.0.pop_front()?;
         let next = (host.address.clone(), host.timeouts);
         self.0.push_back(host);
         Some(next)
     }
 
-    pub(super) fn note_attempt(&mut self, address: &HostPort, failure: Option<String>, slow: bool) {
+    pub(crate) fn note_attempt(&mut self, address: &HostPort, failure: Option<String>, slow: bool) {
         if let Some(host) = self.0.iter_mut().find(|host| host.address == *address) {
             host.failure = failure;
             host.timeouts = if slow { host.timeouts.saturating_add(1) } else { 0 };

@@ -6,8 +6,8 @@ use cross_krb5::{ClientCtx, InitiateFlags, K5Ctx, Step};
 use zk_proto::Secret;
 use zk_proto::transport::Transport;
 
-use super::dial::DialError;
-use super::sasl::{challenge, step};
+use super::{challenge, step};
+use crate::net::setup::DialError;
 
 /// The bit for a connection that is not wrapped afterwards, which is all that ZooKeeper does.
 const NO_SECURITY_LAYER: u8 = 1;

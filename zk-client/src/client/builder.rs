@@ -9,7 +9,9 @@ use zk_proto::request::Auth;
 use zk_proto::transport::Target;
 use zk_proto::{Acl, Secret};
 
+use super::ensemble::follow_config;
 use crate::clock::FOREVER;
+use crate::hosts::parse_connect_string;
 use crate::machine::Settings;
 use crate::net::{self, Dialer, Security, Tcp};
 use crate::shared::Shared;
@@ -215,7 +217,7 @@ impl Builder {
         word: [u8; 4],
     ) -> Result<Vec<(HostPort, std::io::Result<String>)>> {
         let target = target.into();
-        let (hosts, _) = net::parse_connect_string(&target.connect_string)?;
+        let (hosts, _) = parse_connect_string(&target.connect_string)?;
         let connector = target.connector.unwrap_or_else(|| Arc::new(Tcp));
         let ask = async |host| {
             let answer =
@@ -229,7 +231,7 @@ impl Builder {
     fn start(self, target: Target) -> Result<Client> {
         self.validate()?;
         let runtime = tokio::runtime::Handle::try_current().map_err(Error::invalid)?;
-        let (hosts, chroot) = net::parse_connect_string(&target.connect_string)?;
+        let (hosts, chroot) = parse_connect_string(&target.connect_string)?;
         let shared = Shared::new(self.settings, self.saved, self.default_acl, target.simulation);
         let shared = Arc::new(shared);
         shared.hosts.lock().replace(hosts, &mut shared.fork_rng());
@@ -242,7 +244,7 @@ impl Builder {
             tokio::select! {
                 biased;
                 () = driver => {}
-                never = crate::client::follow_config(follower) => match never {},
+                never = follow_config(follower) => match never {},
             }
         };
         let span = tracing::info_span!("zk", servers = target.connect_string);
@@ -287,6 +289,6 @@ impl Builder {
     }
 }
 
-pub(crate) fn auth(scheme: String, credential: &[u8]) -> Auth {
+pub(super) fn auth(scheme: String, credential: &[u8]) -> Auth {
     Auth { kind: 0, scheme, credential: Secret::new(credential.to_vec()) }
 }

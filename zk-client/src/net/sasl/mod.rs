@@ -1,9 +1,12 @@
 //! SASL, which starts from scratch on every connection.
 
+#[cfg(feature = "sasl-gssapi")]
+mod kerberos;
+
 use zk_proto::transport::Transport;
 use zk_proto::{ErrorCode, Record, ReplyHeader, Request, Secret};
 
-use super::dial::{DialError, exchange};
+use super::setup::{DialError, exchange};
 use crate::ErrorKind;
 
 /// Nothing else is in flight during the exchange.
@@ -56,8 +59,7 @@ impl Sasl {
             }
             #[cfg(feature = "sasl-gssapi")]
             Mechanism::Gssapi { service } => {
-                super::kerberos::log_in(stream, service.replace("_HOST", &_host.to_lowercase()))
-                    .await
+                kerberos::log_in(stream, service.replace("_HOST", &_host.to_lowercase())).await
             }
         }
     }
@@ -79,19 +81,13 @@ async fn digest(
 }
 
 /// A step to which a server that does SASL must have an answer.
-pub(super) async fn challenge(
-    stream: &mut Box<dyn Transport>,
-    token: Secret,
-) -> Result<Secret, DialError> {
+async fn challenge(stream: &mut Box<dyn Transport>, token: Secret) -> Result<Secret, DialError> {
     let answer = step(stream, token).await?;
     answer.ok_or_else(|| DialError::Denied("the server is not set up for SASL".into()))
 }
 
 /// Sends one token and returns the server's.
-pub(super) async fn step(
-    stream: &mut Box<dyn Transport>,
-    token: Secret,
-) -> Result<Option<Secret>, DialError> {
+async fn step(stream: &mut Box<dyn Transport>, token: Secret) -> Result<Option<Secret>, DialError> {
     let reply = exchange(stream, |out| Request::Sasl(Some(token)).write_frame(XID, out)).await?;
     let mut reply = &reply[..];
     let header = ReplyHeader::decode(&mut reply).ok().filter(|header| header.xid == XID);
