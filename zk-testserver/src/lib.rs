@@ -20,6 +20,7 @@ mod storage;
 #[cfg(feature = "tls")]
 mod tls;
 mod tree;
+mod watches;
 mod words;
 mod zab;
 

@@ -11,6 +11,7 @@ mod ssl;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 mod tuning;
+mod word;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,7 +20,6 @@ use std::time::Duration;
 use zk_proto::Secret;
 use zk_proto::membership::{HostPort, Membership, ServerId};
 
-use crate::storage::Dirs;
 pub use error::ConfigError;
 use keys::Keys;
 #[cfg(feature = "tls")]
@@ -27,6 +27,7 @@ pub(crate) use keys::read_bytes;
 pub(crate) use keys::read_text;
 #[cfg(feature = "tls")]
 pub(crate) use ssl::{ClientAuth, Store, StoreFormat, TlsSettings};
+pub(crate) use word::Word;
 
 /// A session id has one byte for its server.
 pub(crate) const MAX_MEMBERS: usize = 255;
@@ -43,6 +44,13 @@ pub(crate) struct Config {
     pub client_address: Option<HostPort>,
     pub secure_client_address: Option<HostPort>,
     pub settings: Settings,
+}
+
+/// The parents of the `version-2` directories: dataDir and dataLogDir, which may be the same.
+#[derive(Clone, Debug)]
+pub(crate) struct Dirs {
+    pub data: PathBuf,
+    pub log: PathBuf,
 }
 
 /// What the members of an ensemble have in common.

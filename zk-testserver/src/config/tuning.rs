@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::keys::{Entry, Keys};
-use super::{ConfigError, Settings};
-use crate::words::Word;
+use super::{ConfigError, Settings, Word};
 
 pub(super) fn read(settings: &mut Settings, keys: &mut Keys) -> Result<(), ConfigError> {
     keys.set(&mut settings.tick, "tickTime", Entry::millis)?;

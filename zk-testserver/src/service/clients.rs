@@ -14,36 +14,15 @@ use zk_proto::{Acl, EventKind, Id, Perms, Secret, SessionId, WatcherEvent, Zxid}
 use super::connection::{Connection, Context, Flow, MAX_BACKLOG, Stage};
 use super::credentials::SessionIds;
 use super::intercept::Interceptor;
-use super::watches::Watches;
-use super::{ConnId, acl};
-use crate::config::{Config, Settings};
+use super::{Access, Common, ConnId, acl};
+use crate::config::Config;
 use crate::outbox::{LinkFault, Now, Outbox, Uptime};
 use crate::relay::{Answer, Forward, Lifetime, Verdict};
 use crate::tree::Tree;
+use crate::watches::Watches;
 use crate::words::{ConnectionReport, SessionReport, Traffic, Word};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// What a member offers its clients.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    /// Nothing yet; handshakes wait rather than being refused.
-    Soon,
-    None,
-    ReadOnly,
-    Full,
-}
-
-/// What all connections use.
-pub(super) struct Common {
-    pub settings: Arc<Settings>,
-    pub access: Access,
-    pub watches: Watches,
-    pub traffic: Traffic,
-    pub forwards: Vec<Forward>,
-    pub interceptor: Option<Arc<dyn Interceptor>>,
-    pub rng: ChaCha12Rng,
-}
 
 pub(crate) struct Service {
     pub(super) common: Common,

@@ -5,6 +5,7 @@
 
 mod acl;
 mod clients;
+mod common;
 mod connection;
 mod credentials;
 mod handshake;
@@ -14,10 +15,10 @@ mod primary;
 mod reads;
 mod reconfig;
 mod sasl;
-pub(crate) mod watches;
 
-use self::clients::Common;
-pub(crate) use self::clients::{Access, Service};
+pub(crate) use self::clients::Service;
+pub(crate) use self::common::Access;
+use self::common::Common;
 pub(crate) use self::intercept::{Interception, Interceptor};
 pub(crate) use self::primary::{Primary, Proposer};
 

@@ -8,10 +8,10 @@ use zk_proto::{
     Response, SessionId, WatchKind, WatcherEvent, Zxid, encode_buffer, encode_list, xid,
 };
 
-use super::watches::Watches;
 use super::{ConnId, acl};
 use crate::config::Settings;
 use crate::tree::{Node, Tree};
+use crate::watches::Watches;
 
 /// The most data and names in the reply to a multiRead. One request can name a large node tens
 /// of thousands of times.

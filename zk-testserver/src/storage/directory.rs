@@ -8,7 +8,7 @@ use zk_proto::Zxid;
 
 use super::disk::{Access, Disk, DiskFile, Lock};
 use super::error::cannot;
-use super::{Result, StorageError};
+use super::{Dirs, Result, StorageError};
 
 pub(super) const VERSION_DIR: &str = "version-2";
 pub(super) const LOG: &str = "log";
@@ -20,13 +20,6 @@ pub(super) const MEMBERSHIP: &str = "membership";
 const LOCK: &str = "lock";
 /// A prefix, because Apache takes `snapshot.5.tmp` for a snapshot.
 const UNFINISHED: &str = "unfinished.";
-
-/// The parents of the `version-2` directories: dataDir and dataLogDir, which may be the same.
-#[derive(Clone, Debug)]
-pub(crate) struct Dirs {
-    pub data: PathBuf,
-    pub log: PathBuf,
-}
 
 /// A log or a snapshot, with the zxid in its name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

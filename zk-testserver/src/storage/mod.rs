@@ -19,7 +19,7 @@ mod store;
 mod tests;
 
 pub(crate) use batch::{Batch, BatchBuilder};
-pub(crate) use directory::{Dirs, dir_sizes, wipe};
+pub(crate) use directory::{dir_sizes, wipe};
 #[cfg(fuzzing)]
 pub(crate) use disk::Access;
 pub(crate) use disk::{Disk, FaultyDisk, FileDisk, MemoryDisk};
@@ -30,5 +30,7 @@ pub(crate) use purge::PurgeJob;
 pub(crate) use recovery::Recovered;
 pub(crate) use snapshot::SnapshotJob;
 pub(crate) use store::Store;
+
+pub(crate) use crate::config::Dirs;
 
 type Result<T, E = StorageError> = std::result::Result<T, E>;

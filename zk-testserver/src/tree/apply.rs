@@ -8,7 +8,7 @@ use zk_proto::response::{Created, Data, OpResults};
 use zk_proto::txn::{self, NewNode, Txn, TxnBody, TxnHeader};
 use zk_proto::{Acl, ErrorCode, EventKind, OpResult, Response, Stat};
 
-use super::slab::NodeId;
+use super::node::NodeId;
 use super::{Lifetime, Meta, Node, Tree};
 
 impl Tree {

@@ -5,7 +5,20 @@ use smol_str::SmolStr;
 use zk_proto::{Record, SessionId, Stat, Zxid, record};
 
 use super::SharedAcl;
-use super::slab::NodeId;
+
+/// A node's slot. It is used again once the node is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct NodeId(pub(super) u32);
+
+impl NodeId {
+    pub const ROOT: Self = Self(0);
+    pub const MAX: Self = Self(u32::MAX);
+
+    /// The slot after `taken` others.
+    pub fn after(taken: usize) -> Self {
+        Self(u32::try_from(taken).expect("memory ends long before 2^32 nodes"))
+    }
+}
 
 record! {
     /// The stored part of a Stat, in the order of a snapshot.

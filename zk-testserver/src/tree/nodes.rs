@@ -12,7 +12,8 @@ use hashbrown::hash_table::Entry;
 use smallvec::SmallVec;
 use zk_proto::{SessionId, path};
 
-use super::slab::{NodeId, Slab};
+use super::node::NodeId;
+use super::slab::Slab;
 use super::{Lifetime, Node, PRELOADED};
 
 /// An entry of the path index. With the hash at hand, growing the index touches no node.

@@ -4,24 +4,12 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::{array, iter, slice};
 
-use super::Node;
+use super::node::{Node, NodeId};
 
 /// Larger chunks make a clone cheaper, and the first write to each after a clone dearer.
 const CHUNK_LEN: usize = 64;
 
-/// A node's slot. It is used again once the node is gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct NodeId(u32);
-
 impl NodeId {
-    pub const ROOT: Self = Self(0);
-    pub const MAX: Self = Self(u32::MAX);
-
-    /// The slot after `taken` others.
-    pub fn after(taken: usize) -> Self {
-        Self(u32::try_from(taken).expect("memory ends long before 2^32 nodes"))
-    }
-
     fn chunk(self) -> usize {
         self.0 as usize / CHUNK_LEN
     }

@@ -9,8 +9,8 @@ use zk_proto::{OpCode, SessionId, WatchKind};
 
 use super::{ConnectionReport, Mode, Report, Tally, Word};
 use crate::config::Config;
-use crate::service::watches::Watches;
 use crate::tree::Tree;
+use crate::watches::Watches;
 
 /// Clients choose features by the leading number, which is that of the Apache release whose
 /// behaviour this server has. Monitors expect a date after it, and a build records none.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 use zk_proto::{EventKind, WatchKind};
 
-use super::ConnId;
+use crate::outbox::LinkId;
 
 /// A set of the kinds that one connection has on one path.
 type Kinds = u8;
@@ -28,10 +28,10 @@ fn kinds(kind: WatchKind) -> Kinds {
 }
 
 /// Who watches one path, ordered by connection. Most paths have one, which takes no allocation.
-type Watchers = SmallVec<[(ConnId, Kinds); 1]>;
+type Watchers = SmallVec<[(LinkId, Kinds); 1]>;
 
 /// Where `conn` stands, or else where it would.
-fn place(watchers: &Watchers, conn: ConnId) -> Result<usize, usize> {
+fn place(watchers: &Watchers, conn: LinkId) -> Result<usize, usize> {
     watchers.binary_search_by_key(&conn, |&(conn, _)| conn)
 }
 
@@ -44,18 +44,18 @@ fn is_sparse(len: usize, capacity: usize) -> bool {
 #[derive(Debug, Default)]
 pub(crate) struct Watches {
     by_path: HashMap<SmolStr, Watchers>,
-    by_connection: BTreeMap<ConnId, HashSet<SmolStr>>,
+    by_connection: BTreeMap<LinkId, HashSet<SmolStr>>,
     /// How many recursive watches have a path of each length. An event looks up only the
     /// ancestors of those lengths.
     recursive_lengths: BTreeMap<usize, usize>,
     len: usize,
     /// Scratch space of [`Watches::fire`].
-    matched: Vec<ConnId>,
+    matched: Vec<LinkId>,
 }
 
 impl Watches {
     /// Sets a watch of one kind, unless it is set.
-    pub fn add(&mut self, conn: ConnId, path: &str, kind: WatchKind) {
+    pub fn add(&mut self, conn: LinkId, path: &str, kind: WatchKind) {
         debug_assert_ne!(kind, WatchKind::Any);
         let key = SmolStr::new(path);
         let watchers = self.by_path.entry(key.clone()).or_default();
@@ -75,19 +75,19 @@ impl Watches {
         }
     }
 
-    pub fn contains(&self, conn: ConnId, path: &str, kind: WatchKind) -> bool {
+    pub fn contains(&self, conn: LinkId, path: &str, kind: WatchKind) -> bool {
         let held = self.by_path.get(path).and_then(|all| Some(all[place(all, conn).ok()?].1));
         held.is_some_and(|held| held & kinds(kind) != 0)
     }
 
     /// Returns whether there was such a watch.
-    pub fn remove(&mut self, conn: ConnId, path: &str, kind: WatchKind) -> bool {
+    pub fn remove(&mut self, conn: LinkId, path: &str, kind: WatchKind) -> bool {
         let before = self.len;
         self.clear(conn, path, kinds(kind));
         self.len < before
     }
 
-    pub fn remove_connection(&mut self, conn: ConnId) {
+    pub fn remove_connection(&mut self, conn: LinkId) {
         for path in self.by_connection.remove(&conn).unwrap_or_default() {
             self.remove(conn, &path, WatchKind::Any);
         }
@@ -96,7 +96,7 @@ impl Watches {
     /// Calls `notify` once for each connection that watches this event, in the order of their
     /// ids, and uses up the one-shot watches.
     #[inline]
-    pub fn fire(&mut self, kind: EventKind, path: &str, notify: impl FnMut(ConnId)) {
+    pub fn fire(&mut self, kind: EventKind, path: &str, notify: impl FnMut(LinkId)) {
         if self.len > 0 {
             self.collect(kind, path);
             self.matched.drain(..).for_each(notify);
@@ -134,7 +134,7 @@ impl Watches {
         }
     }
 
-    fn clear(&mut self, conn: ConnId, path: &str, unwanted: Kinds) {
+    fn clear(&mut self, conn: LinkId, path: &str, unwanted: Kinds) {
         let Some(watchers) = self.by_path.get_mut(path) else { return };
         let Ok(index) = place(watchers, conn) else { return };
         let (_, held) = &mut watchers[index];
@@ -175,7 +175,7 @@ impl Watches {
     }
 
     /// Every watch, ordered by path, connection and kind.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, ConnId, WatchKind)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, LinkId, WatchKind)> {
         let mut all = Vec::with_capacity(self.len);
         for (path, watchers) in &self.by_path {
             for &(conn, held) in watchers {
@@ -196,7 +196,7 @@ mod tests {
 
     use super::*;
 
-    fn fire(watches: &mut Watches, kind: EventKind, path: &str) -> Vec<ConnId> {
+    fn fire(watches: &mut Watches, kind: EventKind, path: &str) -> Vec<LinkId> {
         let mut notified = Vec::new();
         watches.fire(kind, path, |conn| notified.push(conn));
         notified

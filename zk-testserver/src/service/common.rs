@@ -1,0 +1,32 @@
+//! What a member's connections share.
+
+use std::sync::Arc;
+
+use rand_chacha::ChaCha12Rng;
+
+use super::intercept::Interceptor;
+use crate::config::Settings;
+use crate::relay::Forward;
+use crate::watches::Watches;
+use crate::words::Traffic;
+
+/// What a member offers its clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Nothing yet; handshakes wait rather than being refused.
+    Soon,
+    None,
+    ReadOnly,
+    Full,
+}
+
+/// What all connections use.
+pub(super) struct Common {
+    pub settings: Arc<Settings>,
+    pub access: Access,
+    pub watches: Watches,
+    pub traffic: Traffic,
+    pub forwards: Vec<Forward>,
+    pub interceptor: Option<Arc<dyn Interceptor>>,
+    pub rng: ChaCha12Rng,
+}
