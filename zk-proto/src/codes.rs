@@ -155,6 +155,52 @@ impl OpCode {
     }
 }
 
+/// Declares an enum with one variant per opcode, each with at most one record as its body.
+macro_rules! by_opcode {
+    (
+        $(#[$meta:meta])*
+        pub enum $name:ident {
+            $($(#[$variant_meta:meta])* $variant:ident $(($body:ident: $type:ty))?),* $(,)?
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant $(($type))?),*
+        }
+
+        impl $name {
+            /// The opcode that announces this body.
+            #[inline]
+            pub fn opcode(&self) -> $crate::OpCode {
+                match self {
+                    $(Self::$variant { .. } => $crate::OpCode::$variant),*
+                }
+            }
+
+            /// Appends the body alone, without the opcode.
+            #[inline]
+            pub fn encode(&self, out: &mut ::bytes::BytesMut) {
+                match self {
+                    $(Self::$variant $(($body))? => { $($crate::Record::encode($body, out);)? })*
+                }
+            }
+
+            /// Reads the body that belongs to `opcode`.
+            #[inline]
+            pub fn decode(opcode: i32, input: &mut &[u8]) -> Result<Self, $crate::DecodeError> {
+                match $crate::OpCode::from_wire(opcode) {
+                    $(Some($crate::OpCode::$variant) => {
+                        Ok(Self::$variant $((<$type as $crate::Record>::decode(input)?))?)
+                    })*
+                    _ => Err($crate::DecodeError::UnknownOpCode(opcode)),
+                }
+            }
+        }
+    };
+}
+pub(crate) use by_opcode;
+
 wire_enum! {
     /// What happened to a watched node.
     EventKind, "event type" {

@@ -8,7 +8,7 @@ use std::str::FromStr;
 pub const CONFIG: &str = "/zookeeper/config";
 
 /// Why a text is not a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum PathError {
     /// It is empty or relative.

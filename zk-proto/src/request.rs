@@ -4,8 +4,8 @@
 
 use bytes::{Bytes, BytesMut};
 
+use crate::codes::by_opcode;
 pub use crate::multi::{ReadOps, WriteOps};
-use crate::record::by_opcode;
 use crate::{Acl, AddWatchMode, Record, Secret, WatchKind, Zxid, frame, record};
 
 /// The version that matches every node.

@@ -2,8 +2,8 @@
 
 use bytes::{Bytes, BytesMut};
 
+use crate::codes::by_opcode;
 pub use crate::multi::OpResults;
-use crate::record::by_opcode;
 use crate::{Acl, ErrorCode, EventKind, Record, Secret, Stat, Zxid, frame, record, xid};
 
 record! {

@@ -2,7 +2,8 @@
 
 use bytes::{Bytes, BytesMut};
 
-use crate::record::{by_opcode, decode_buffer};
+use crate::codes::by_opcode;
+use crate::record::decode_buffer;
 use crate::request::Versioned;
 use crate::{
     Acl, DecodeError, ErrorCode, OpCode, Record, SessionId, Zxid, encode_list, frame, record,
