@@ -91,7 +91,15 @@ impl Barrier {
     /// does not, so the read after it cannot be stale.
     async fn czxid(&self) -> Result<Option<Zxid>> {
         let Place { zk, path, .. } = &self.place;
-        unless(ErrorKind::NoNode, persist(zk, || zk.multi([WriteOp::check(path, None)])).await)?;
-        Ok(read_current(zk, |zk| zk.exists(path)).await?.map(|stat| stat.czxid))
+        let check_and_read = |zk: &Client| {
+            let (checked, stat) = (zk.multi([WriteOp::check(path, None)]), zk.exists(path));
+            async {
+                match checked.await {
+                    Err(error) if error.kind() != ErrorKind::NoNode => Err(error),
+                    _ => stat.await,
+                }
+            }
+        };
+        Ok(read_current(zk, check_and_read).await?.map(|stat| stat.czxid))
     }
 }

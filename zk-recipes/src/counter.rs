@@ -79,13 +79,20 @@ impl Counter {
     /// error is the last item.
     pub fn watch(&self) -> BoxStream<'static, Result<i64>> {
         let counter = self.clone();
-        follow(move || {
+        follow(self.value.place.clone(), move || {
             let counter = counter.clone();
             async move { counter.read_and_watch().await }
         })
     }
 
-    pub(crate) async fn read_and_watch(&self) -> Result<(i64, Watch)> {
+    /// The number, as fresh as [`get`](Self::get) gives it, and a watch for its next change.
+    pub(crate) async fn get_and_watch(&self) -> Result<(i64, Watch)> {
+        self.value.place.validate()?;
+        self.value.place.catch_up();
+        self.read_and_watch().await
+    }
+
+    async fn read_and_watch(&self) -> Result<(i64, Watch)> {
         let (value, watch) = self.value.read_and_watch().await?;
         Ok((self.decode(value.as_ref())?, watch))
     }

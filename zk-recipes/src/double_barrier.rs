@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use futures::future::try_join;
 use tokio::sync::oneshot;
 use zk_client::{Client, CreateMode, ErrorKind, Session};
 
@@ -61,14 +62,22 @@ impl DoubleBarrier {
         let path = self.place.join(&self.place.new_uuid().to_string());
         let receipt = Receipt::default();
         let sweep = sweep_when_dropped(self.place.clone(), receipt.clone());
-        let attempt = |session| self.attempt(session, &path, &receipt);
+        let mut is_first = true;
+        let attempt = |session: Session| {
+            let (is_first, path, receipt) = (std::mem::take(&mut is_first), &path, &receipt);
+            async move {
+                if !is_first {
+                    until_gone(&session, path, |_| true).await?;
+                }
+                self.attempt(session, path, receipt).await
+            }
+        };
         let node = across_sessions(&self.place.zk, attempt).await?;
         Ok(Member { place: self.place.clone(), node, sweep })
     }
 
     async fn attempt(&self, session: Session, path: &str, receipt: &Receipt) -> Result<OwnedNode> {
         let (place, ready) = (&self.place, self.place.join(READY));
-        until_gone(&session, path, |_| true).await?;
         clear_finished_round(place, &session).await?;
         let options = place.options(CreateMode::Ephemeral);
         let mut node =
@@ -76,11 +85,12 @@ impl DoubleBarrier {
 
         let wait = async {
             loop {
-                let (opened, changed) = persist(&session, || session.watch_exists(&ready)).await?;
+                let watch = persist(&session, || session.watch_exists(&ready));
+                let ((opened, changed), names) = try_join(watch, place.list(&session)).await?;
                 if opened.is_some() {
                     return Ok(());
                 }
-                if members(place.list(&session).await?).len() >= self.members {
+                if members(names).len() >= self.members {
                     let open = || session.create(&ready, "", place.options(CreateMode::Persistent));
                     return unless(ErrorKind::NodeExists, persist(&session, open).await).map(drop);
                 }

@@ -107,11 +107,10 @@ impl OwnedNode {
         receipt: &Receipt,
     ) -> Result<Self> {
         loop {
-            if !options.mode.is_sequential() {
-                until_gone(session, path, |_| true).await?;
-            }
             match Self::create(session, path.into(), data, options.clone(), Some(receipt)).await {
-                Err(error) if error.kind() == Some(ErrorKind::NodeExists) => {}
+                Err(error) if error.kind() == Some(ErrorKind::NodeExists) => {
+                    until_gone(session, path, |_| true).await?;
+                }
                 Err(error) if error.kind() == Some(ErrorKind::NoNode) => {
                     place.make_parents(session, path).await?;
                 }

@@ -173,13 +173,17 @@ impl Keeper {
     /// The life of one node.
     async fn keep(&mut self, session: &Session) -> Result<Infallible> {
         let directory = &self.directory;
+        let (path, options) = (directory.join(&self.name), directory.options(self.mode));
         if self.mode.is_sequential() {
             let names = directory.list(session).await?;
             for earlier in names.iter().filter(|name| name.starts_with(&self.name)) {
                 until_gone(session, &directory.join(earlier), |_| true).await?;
             }
+        } else {
+            // The name may be taken on this very session, and a create that is cancelled before its
+            // refusal arrives would release that node.
+            until_gone(session, &path, |_| true).await?;
         }
-        let (path, options) = (directory.join(&self.name), directory.options(self.mode));
         let (data, receipt) = (&self.data, &self.receipt);
         let mut node =
             OwnedNode::create_when_vacant(directory, session, &path, data, &options, receipt)

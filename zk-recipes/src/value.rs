@@ -85,15 +85,13 @@ impl SharedValue {
     /// error is the last item.
     pub fn watch(&self) -> BoxStream<'static, Result<Option<Versioned>>> {
         let value = self.clone();
-        follow(move || {
+        follow(self.place.clone(), move || {
             let value = value.clone();
             async move { value.read_and_watch().await }
         })
     }
 
     pub(crate) async fn read_and_watch(&self) -> Result<(Option<Versioned>, Watch)> {
-        self.place.validate()?;
-        self.place.catch_up();
         let (node, watch) = watch_node(&self.place.zk, &self.place.path).await?;
         Ok((node.map(Versioned::new), watch))
     }

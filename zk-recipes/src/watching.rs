@@ -6,6 +6,7 @@ use zk_client::{Bytes, Client, ErrorKind, EventKind, Stat, Watch};
 
 use crate::Result;
 use crate::error::unless;
+use crate::place::Place;
 use crate::retry::{persist, read_current, recover};
 
 /// Waits until the node is gone, and returns true. Returns false at once for a node that `counts`
@@ -64,26 +65,30 @@ where
 
 /// What `read` gives at first, and again whenever its watch has fired and the value differs. An
 /// error is the last item.
-pub(crate) fn follow<T, R, F>(read: R) -> BoxStream<'static, Result<T>>
+pub(crate) fn follow<T, R, F>(place: Place, read: R) -> BoxStream<'static, Result<T>>
 where
     R: Fn() -> F + Send + 'static,
     T: Clone + PartialEq + Send + 'static,
     F: Future<Output = Result<(T, Watch)>> + Send,
 {
-    let step = |(read, mut last): (R, Option<(T, Watch)>)| async move {
+    let step = |(place, read, mut last): (Place, R, Option<(T, Watch)>)| async move {
+        place.validate()?;
         loop {
-            let mut shown = None;
-            if let Some((value, watch)) = last {
+            let (shown, fired) = match last {
                 // If the session has ended, the next read finds the new one or fails.
-                let _ = watch.await;
-                shown = Some(value);
+                Some((value, watch)) => (Some(value), watch.await.is_ok()),
+                None => (None, false),
+            };
+            // The server that sent an event has the change already.
+            if !fired {
+                place.catch_up();
             }
             let (value, watch) = read().await?;
             last = Some((value.clone(), watch));
             if shown.as_ref() != Some(&value) {
-                return Ok(Some((value, (read, last))));
+                return Ok(Some((value, (place, read, last))));
             }
         }
     };
-    stream::try_unfold((read, None), step).boxed()
+    stream::try_unfold((place, read, None), step).boxed()
 }

@@ -93,12 +93,10 @@ impl Election {
     /// error is the last item.
     pub fn changes(&self) -> BoxStream<'static, Result<Option<Participant>>> {
         let election = self.clone();
-        follow(move || election.clone().watch_leader())
+        follow(self.place.clone(), move || election.clone().watch_leader())
     }
 
     async fn watch_leader(self) -> Result<(Option<Participant>, Watch)> {
-        self.place.validate()?;
-        self.place.catch_up();
         let zk = &self.place.zk;
         loop {
             let (names, joined) = watch_names(zk, &self.place.path).await?;

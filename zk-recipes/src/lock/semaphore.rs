@@ -149,7 +149,7 @@ impl Semaphore {
         let (limit, changed) = match &self.limit {
             Limit::Fixed(limit) => return Ok((*limit, None)),
             Limit::Shared(counter) if watch => {
-                let (limit, changed) = counter.read_and_watch().await?;
+                let (limit, changed) = counter.get_and_watch().await?;
                 (limit, Some(changed))
             }
             Limit::Shared(counter) => (counter.get().await?, None),
