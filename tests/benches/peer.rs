@@ -11,17 +11,10 @@ use zk_tests::{TestResult, java};
 
 use crate::measurement::Latencies;
 
-const JARS: &[&str] = &[
-    "curator-test",
-    "curator-x-discovery",
-    "jackson-annotations",
-    "jackson-core",
-    "jackson-databind",
-];
-
 /// `java/<source>` with ZooKeeper and Curator on its class path, and a place for files it leaves.
 fn command(source: &str) -> TestResult<(Command, TempDir)> {
-    let class_path = java::class_path(&[java::ZOOKEEPER, java::CURATOR, JARS]);
+    let class_path =
+        java::class_path(&[java::ZOOKEEPER, java::CURATOR, java::DISCOVERY, &["curator-test"]]);
     let (mut command, scratch) = (Command::from(java::command(&class_path)), tempfile::tempdir()?);
     command.arg(format!("-Djava.io.tmpdir={}", scratch.path().display()));
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("java").join(source)).kill_on_drop(true);

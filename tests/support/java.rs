@@ -11,6 +11,10 @@ pub const NETTY: &[&str] = &["netty-codec", "netty-resolver", "netty-transport-n
 /// Curator's recipes, on top of [`ZOOKEEPER`].
 pub const CURATOR: &[&str] = &["curator-client", "curator-framework", "curator-recipes", "guava"];
 
+/// Curator's service discovery, on top of [`CURATOR`].
+pub const DISCOVERY: &[&str] =
+    &["curator-x-discovery", "jackson-annotations", "jackson-core", "jackson-databind"];
+
 /// Flags for a JVM that should start fast and stay small rather than run fast.
 pub const SHORT_LIVED: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xshare:auto"];
 

@@ -16,6 +16,11 @@ pub(crate) type LinkId = u64;
 /// Monotonic time, counted from the member's start.
 pub(crate) type Uptime = Duration;
 
+/// A timeout as it travels. A negative one has passed.
+pub(crate) fn millis(timeout_ms: i32) -> Duration {
+    Duration::from_millis(timeout_ms.try_into().unwrap_or(0))
+}
+
 /// The two clocks, read together.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Now {

@@ -45,7 +45,7 @@ pub(crate) use tagged;
 record! {
     /// A session, with the timeout that its latest handshake agreed on.
     #[derive(Copy)]
-    pub(crate) struct Lifetime {
+    pub(crate) struct SessionTerms {
         pub session: SessionId,
         pub timeout_ms: i32,
     }
@@ -61,12 +61,12 @@ record! {
 
 tagged! {
     pub(crate) enum Forward {
-        1 => Open { conn: LinkId, lifetime: Lifetime },
-        2 => Resume { conn: LinkId, lifetime: Lifetime },
+        1 => Open { conn: LinkId, terms: SessionTerms },
+        2 => Resume { conn: LinkId, terms: SessionTerms },
         /// Writes and syncs, in the order of their connection.
         3 => Requests { conn: LinkId, session: SessionId, identities: Vec<Id>, requests: Vec<Numbered> },
         /// Sessions that were heard from.
-        4 => Activity { sessions: Vec<Lifetime> },
+        4 => Activity { sessions: Vec<SessionTerms> },
     }
 }
 

@@ -7,8 +7,6 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 use zk_tests::{TestResult, java, within};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/interop/recipes");
-const DISCOVERY: &[&str] =
-    &["curator-x-discovery", "jackson-annotations", "jackson-core", "jackson-databind"];
 
 pub struct Peer {
     child: Child,
@@ -19,7 +17,7 @@ pub struct Peer {
 impl Peer {
     pub async fn curator(connect_string: &str) -> TestResult<Self> {
         let mut java =
-            java::command(&java::class_path(&[java::ZOOKEEPER, java::CURATOR, DISCOVERY]));
+            java::command(&java::class_path(&[java::ZOOKEEPER, java::CURATOR, java::DISCOVERY]));
         java.args(java::SHORT_LIVED).arg(format!("{SOURCES}/CuratorPeer.java")).arg(connect_string);
         Self::start(java).await
     }

@@ -11,6 +11,7 @@ use zk_proto::{Acl, SessionId, Stat, WatchKind, path};
 use super::Ensemble;
 use crate::error::Error;
 use crate::event::{MemberStatus, Role};
+use crate::outbox::millis;
 
 /// How much of a node's data a printed tree shows.
 const SHOWN_BYTES: usize = 60;
@@ -160,7 +161,7 @@ impl Ensemble {
             let describe = |(id, timeout_ms): (SessionId, i32)| {
                 let mut ephemerals: Vec<_> = tree.ephemerals(id).map(str::to_owned).collect();
                 ephemerals.sort_unstable();
-                let timeout = Duration::from_millis(timeout_ms.try_into().unwrap_or(0));
+                let timeout = millis(timeout_ms);
                 SessionInfo { id, timeout, member: newest.get(&id).copied(), ephemerals }
             };
             tree.sessions().map(describe).collect()

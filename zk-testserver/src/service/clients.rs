@@ -17,7 +17,7 @@ use super::intercept::Interceptor;
 use super::{Access, Common, ConnId, acl};
 use crate::config::Config;
 use crate::outbox::{LinkFault, Now, Outbox, Uptime};
-use crate::relay::{Answer, Forward, Lifetime, Verdict};
+use crate::relay::{Answer, Forward, SessionTerms, Verdict};
 use crate::tree::Tree;
 use crate::watches::Watches;
 use crate::words::{ConnectionReport, SessionReport, Traffic, Word};
@@ -33,7 +33,7 @@ pub(crate) struct Service {
     pub(super) session_key: Secret,
     pub(super) words: Vec<(ConnId, Word)>,
     per_address: HashMap<IpAddr, usize>,
-    active: Vec<(ConnId, Lifetime)>,
+    active: Vec<(ConnId, SessionTerms)>,
     /// Answers that wait for their place in the commit order.
     answers: VecDeque<Answer>,
 }
@@ -79,7 +79,7 @@ impl Service {
 
     /// Begins afresh: no session's connection outlives the role under which it was made.
     pub fn set_access(&mut self, access: Access, session_key: Secret, out: &mut Outbox) {
-        self.end_where(|conn| conn.lifetime.is_some(), out);
+        self.end_where(|conn| conn.terms.is_some(), out);
         for conn in self.connections.values_mut().filter(|conn| conn.stage == Stage::Early) {
             conn.stage = Stage::Handshake;
         }
@@ -122,7 +122,7 @@ impl Service {
     pub fn handle_closed(&mut self, id: ConnId) {
         let Some(conn) = self.connections.remove(&id) else { return };
         self.common.watches.remove_connection(id);
-        if let Some(Lifetime { session, .. }) = conn.lifetime
+        if let Some(SessionTerms { session, .. }) = conn.terms
             && self.attached.get(&session) == Some(&id)
         {
             self.attached.remove(&session);
@@ -183,18 +183,18 @@ impl Service {
         out: &mut Outbox,
     ) {
         let Some(conn) = self.connections.get_mut(&id) else { return };
-        let flow = match (conn.stage, conn.lifetime) {
+        let flow = match (conn.stage, conn.terms) {
             (Stage::Handshake, _) => self.take_handshake(id, input, tree.last_zxid(), now, out),
-            (Stage::Open, Some(lifetime)) => {
+            (Stage::Open, Some(terms)) => {
                 let unread = input.len();
                 let flow = conn.receive(
-                    lifetime,
+                    terms,
                     input,
                     &mut Context { common: &mut self.common, tree, now, out: out.writer(id) },
                 );
                 if input.len() < unread && !conn.active && self.common.access == Access::Full {
                     conn.active = true;
-                    self.active.push((id, lifetime));
+                    self.active.push((id, terms));
                 }
                 flow
             }
@@ -209,10 +209,10 @@ impl Service {
     }
 
     /// The sessions that were heard from since the last call.
-    pub fn take_activity(&mut self) -> impl Iterator<Item = Lifetime> {
-        self.active.drain(..).map(|(id, lifetime)| {
+    pub fn take_activity(&mut self) -> impl Iterator<Item = SessionTerms> {
+        self.active.drain(..).map(|(id, terms)| {
             self.connections.entry(id).and_modify(|conn| conn.active = false);
-            lifetime
+            terms
         })
     }
 
@@ -316,11 +316,11 @@ impl Service {
     }
 
     /// The session on a connection whose handshake is complete.
-    pub fn session_of(&self, id: ConnId) -> Option<Lifetime> {
+    pub fn session_of(&self, id: ConnId) -> Option<SessionTerms> {
         self.connections
             .get(&id)
             .filter(|conn| matches!(conn.stage, Stage::Open | Stage::Ending))?
-            .lifetime
+            .terms
     }
 
     pub fn connection_reports(&self) -> Vec<ConnectionReport> {
@@ -329,7 +329,7 @@ impl Service {
             peer: conn.peer,
             queued: conn.queued(),
             traffic: conn.traffic,
-            session: self.session_of(conn.id).map(|Lifetime { session, timeout_ms }| {
+            session: self.session_of(conn.id).map(|SessionTerms { session, timeout_ms }| {
                 SessionReport {
                     id: session,
                     timeout_ms,

@@ -20,7 +20,7 @@ use super::reads::Reader;
 use super::sasl::SaslExchange;
 use super::{Access, Common, ConnId, acl};
 use crate::outbox::{LinkFault, Now, Uptime};
-use crate::relay::{Forward, Lifetime, Numbered};
+use crate::relay::{Forward, Numbered, SessionTerms};
 use crate::tree::{PRELOADED, Tree};
 use crate::words::{LastReply, Traffic};
 
@@ -86,7 +86,7 @@ pub(super) struct Connection {
     pub peer: SocketAddr,
     pub opened: Now,
     pub stage: Stage,
-    pub lifetime: Option<Lifetime>,
+    pub terms: Option<SessionTerms>,
     /// The session's transactions up to here were asked for on other connections.
     pub fence: Zxid,
     pub identities: Vec<Id>,
@@ -109,7 +109,7 @@ impl Connection {
             peer,
             opened,
             stage: Stage::Handshake,
-            lifetime: None,
+            terms: None,
             fence: Zxid::ZERO,
             identities,
             active: false,
@@ -147,7 +147,7 @@ impl Connection {
     }
 
     /// Takes as many requests off `input` as there is room for.
-    pub fn receive(&mut self, lifetime: Lifetime, input: &mut &[u8], cx: &mut Context) -> Flow {
+    pub fn receive(&mut self, terms: SessionTerms, input: &mut &[u8], cx: &mut Context) -> Flow {
         let mut for_leader = Vec::new();
         let (mut flow, mut taken) = (Ok(()), 0_usize);
         while flow.is_ok() && self.takes_requests(cx.out.len()) {
@@ -157,7 +157,7 @@ impl Connection {
             taken += 1;
             let mut rest = *input;
             flow = match frame::take(&mut rest, cx.common.settings.max_request_len) {
-                Ok(Some(frame)) => self.take_request(lifetime, frame, &mut for_leader, cx),
+                Ok(Some(frame)) => self.take_request(terms, frame, &mut for_leader, cx),
                 Ok(None) => break,
                 Err(error) => {
                     tracing::info!(client = %self.peer, "closing a connection: {error}");
@@ -168,15 +168,15 @@ impl Connection {
                 *input = rest;
             }
         }
-        self.forward(lifetime, &mut for_leader, cx);
+        self.forward(terms, &mut for_leader, cx);
         flow
     }
 
-    fn forward(&self, lifetime: Lifetime, requests: &mut Vec<Numbered>, cx: &mut Context) {
+    fn forward(&self, terms: SessionTerms, requests: &mut Vec<Numbered>, cx: &mut Context) {
         if !requests.is_empty() {
             cx.common.forwards.push(Forward::Requests {
                 conn: self.id,
-                session: lifetime.session,
+                session: terms.session,
                 identities: self.identities.clone(),
                 requests: std::mem::take(requests),
             });
@@ -185,7 +185,7 @@ impl Connection {
 
     fn take_request(
         &mut self,
-        lifetime: Lifetime,
+        terms: SessionTerms,
         mut frame: &[u8],
         for_leader: &mut Vec<Numbered>,
         cx: &mut Context,
@@ -194,9 +194,7 @@ impl Connection {
         let header = RequestHeader::decode(&mut frame).map_err(|_| LinkFault::Close)?;
         let request = Request::decode(header.opcode, &mut frame);
         let interception = match (&request, &cx.common.interceptor, self.hold.take()) {
-            (Ok(request), Some(interceptor), None) => {
-                interceptor.intercept(lifetime.session, request)
-            }
+            (Ok(request), Some(interceptor), None) => interceptor.intercept(terms.session, request),
             _ => None,
         };
         let (request, mut afterwards) = match interception {
@@ -220,14 +218,14 @@ impl Connection {
         let work = match request {
             Err(work) => work,
             Ok(Request::Auth(auth)) => {
-                self.forward(lifetime, for_leader, cx);
+                self.forward(terms, for_leader, cx);
                 Work::Reply(
                     acl::authenticate(&cx.common.settings, &auth, &mut self.identities)
                         .map(|()| Response::Auth),
                 )
             }
             Ok(Request::Sasl(token)) => {
-                self.forward(lifetime, for_leader, cx);
+                self.forward(terms, for_leader, cx);
                 let Common { settings, rng, .. } = cx.common;
                 Work::Reply(
                     self.sasl
@@ -345,7 +343,7 @@ impl Connection {
         };
         match work {
             Work::Read(request) => {
-                let session = self.lifetime.map(|lifetime| lifetime.session).unwrap_or_default();
+                let session = self.terms.map(|terms| terms.session).unwrap_or_default();
                 let Common { settings, watches, .. } = cx.common;
                 Reader {
                     settings,

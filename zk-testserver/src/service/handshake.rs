@@ -1,7 +1,5 @@
 //! A connection's first bytes: a four-letter word, or the request for a session.
 
-use std::time::Duration;
-
 use zk_proto::response::write_reply;
 use zk_proto::{
     ConnectRequest, ConnectResponse, ErrorCode, Record, Secret, SessionId, Zxid, frame,
@@ -10,8 +8,8 @@ use zk_proto::{
 use super::connection::{Flow, Stage};
 use super::credentials::{PASSWORD_LEN, is_password, password};
 use super::{Access, ConnId, Service};
-use crate::outbox::{LinkFault, Now, Outbox};
-use crate::relay::{Forward, Lifetime};
+use crate::outbox::{LinkFault, Now, Outbox, millis};
+use crate::relay::{Forward, SessionTerms};
 use crate::words::Word;
 
 /// Far above the 45 bytes that clients send.
@@ -74,17 +72,17 @@ impl Service {
 
         let session = if resumes { request.session } else { self.session_ids.next(now.wall_ms) };
         let (min, max) = self.common.settings.session_timeouts();
-        let wanted = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
+        let wanted = millis(request.timeout_ms);
         let timeout_ms = wanted.max(min).min(max).as_millis().try_into().unwrap_or(i32::MAX);
-        let lifetime = Lifetime { session, timeout_ms };
-        conn.lifetime = Some(lifetime);
+        let terms = SessionTerms { session, timeout_ms };
+        conn.terms = Some(terms);
         if let Some(earlier) = self.attached.insert(session, id) {
             self.end(earlier, LinkFault::Close, out);
         }
         match (access, resumes) {
             (Access::ReadOnly, _) => self.grant(id, Zxid::ZERO, out),
-            (_, true) => self.common.forwards.push(Forward::Resume { conn: id, lifetime }),
-            (_, false) => self.common.forwards.push(Forward::Open { conn: id, lifetime }),
+            (_, true) => self.common.forwards.push(Forward::Resume { conn: id, terms }),
+            (_, false) => self.common.forwards.push(Forward::Open { conn: id, terms }),
         }
         Ok(())
     }
@@ -92,13 +90,13 @@ impl Service {
     /// Completes the handshake. The session's transactions up to `fence` are not this connection's.
     pub(super) fn grant(&mut self, id: ConnId, fence: Zxid, out: &mut Outbox) {
         let Some(conn) = self.connections.get_mut(&id) else { return };
-        let (Stage::Joining { .. }, Some(lifetime)) = (conn.stage, conn.lifetime) else { return };
+        let (Stage::Joining { .. }, Some(terms)) = (conn.stage, conn.terms) else { return };
         conn.fence = fence;
-        self.reply_to_handshake(id, lifetime, password(&self.session_key, lifetime.session), out);
+        self.reply_to_handshake(id, terms, password(&self.session_key, terms.session), out);
     }
 
     pub(super) fn tell_expired(&mut self, id: ConnId, out: &mut Outbox) -> Flow {
-        let nothing = Lifetime { session: SessionId::NONE, timeout_ms: 0 };
+        let nothing = SessionTerms { session: SessionId::NONE, timeout_ms: 0 };
         self.reply_to_handshake(id, nothing, Secret::new(vec![0; PASSWORD_LEN]), out);
         Err(LinkFault::Close)
     }
@@ -106,13 +104,13 @@ impl Service {
     fn reply_to_handshake(
         &mut self,
         id: ConnId,
-        lifetime: Lifetime,
+        terms: SessionTerms,
         password: Secret,
         out: &mut Outbox,
     ) {
         let Some(conn) = self.connections.get_mut(&id) else { return };
         let Stage::Joining { has_flag, .. } = conn.stage else { return };
-        let Lifetime { session, timeout_ms } = lifetime;
+        let SessionTerms { session, timeout_ms } = terms;
         let read_only = has_flag.then_some(self.common.access == Access::ReadOnly);
         let response =
             ConnectResponse { protocol_version: 0, timeout_ms, session, password, read_only };

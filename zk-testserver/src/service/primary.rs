@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use zk_proto::membership::ServerId;
 use zk_proto::request::Reconfig;
@@ -13,8 +12,8 @@ use zk_proto::{ErrorCode, Id, Request, SessionId, Zxid, path};
 use super::ConnId;
 use super::prepare::Preparer;
 use super::reconfig::next_members;
-use crate::outbox::{Now, Outbox, Uptime};
-use crate::relay::{Answer, Forward, Lifetime, Numbered, Verdict};
+use crate::outbox::{Now, Outbox, Uptime, millis};
+use crate::relay::{Answer, Forward, Numbered, SessionTerms, Verdict};
 use crate::words::Tally;
 use crate::zab::{Leader, Replica};
 
@@ -55,7 +54,7 @@ pub(crate) struct Primary {
 }
 
 fn deadline(now: Uptime, timeout_ms: i32) -> Uptime {
-    now.saturating_add(Duration::from_millis(timeout_ms.try_into().unwrap_or(0)))
+    now.saturating_add(millis(timeout_ms))
 }
 
 impl Primary {
@@ -79,8 +78,8 @@ impl Primary {
         self.preparer.retire(zxid);
     }
 
-    pub fn touch(&mut self, sessions: impl IntoIterator<Item = Lifetime>, now: Uptime) {
-        for Lifetime { session, timeout_ms } in sessions {
+    pub fn touch(&mut self, sessions: impl IntoIterator<Item = SessionTerms>, now: Uptime) {
+        for SessionTerms { session, timeout_ms } in sessions {
             // Never earlier: a client's lease may rest on a longer timeout agreed before.
             self.sessions.entry(session).and_modify(|tracked| {
                 tracked.deadline = tracked.deadline.max(deadline(now, timeout_ms))
@@ -91,14 +90,14 @@ impl Primary {
     pub fn handle_forward(&mut self, from: ServerId, forward: Forward, p: &mut Proposer) {
         match forward {
             Forward::Activity { sessions } => self.touch(sessions, p.now.uptime),
-            Forward::Open { conn, lifetime } => {
-                if !self.open(lifetime, Some((from, conn)), p) {
+            Forward::Open { conn, terms } => {
+                if !self.open(terms, Some((from, conn)), p) {
                     self.answer(from, conn, Verdict::Disconnect, p);
                 }
             }
-            Forward::Resume { conn, lifetime } => {
-                self.touch([lifetime], p.now.uptime);
-                let Some(tracked) = self.sessions.get_mut(&lifetime.session) else {
+            Forward::Resume { conn, terms } => {
+                self.touch([terms], p.now.uptime);
+                let Some(tracked) = self.sessions.get_mut(&terms.session) else {
                     return self.answer(from, conn, Verdict::Expired, p);
                 };
                 if let Some((member, earlier)) = tracked.owner.replace((from, conn)) {
@@ -143,11 +142,11 @@ impl Primary {
 
     fn open(
         &mut self,
-        lifetime: Lifetime,
+        terms: SessionTerms,
         owner: Option<(ServerId, ConnId)>,
         p: &mut Proposer,
     ) -> bool {
-        let Lifetime { session, timeout_ms } = lifetime;
+        let SessionTerms { session, timeout_ms } = terms;
         let Some(header) = p.header(session, 0) else { return false };
         let Some(body) = self.preparer.create_session(&p.replica.tree, &header, timeout_ms) else {
             return false;
@@ -215,7 +214,7 @@ impl Primary {
 
     /// Proposes `requests` on a session of their own that passes every ACL.
     pub fn write_as_super(&mut self, session: SessionId, requests: Vec<Request>, p: &mut Proposer) {
-        self.open(Lifetime { session, timeout_ms: i32::MAX }, None, p);
+        self.open(SessionTerms { session, timeout_ms: i32::MAX }, None, p);
         let identities = [Id::new("super", "")];
         for request in requests.into_iter().chain([Request::CloseSession]) {
             if let Some(header) = p.header(session, 0) {

@@ -121,7 +121,7 @@ impl Preparer {
     }
 
     /// Whether the session is created and not closed, counting pending transactions.
-    pub fn is_live(&self, tree: &Tree, session: SessionId) -> bool {
+    fn is_live(&self, tree: &Tree, session: SessionId) -> bool {
         match self.sessions.get(&session) {
             Some(change) => change.live,
             None => tree.session_timeout(session).is_some(),
