@@ -169,3 +169,15 @@ async fn a_read_only_server_that_has_missed_the_barrier_lets_nobody_pass() -> Te
     Barrier::new(&setter, "/gate").remove().await?;
     Ok(soon(waiting).await??)
 }
+
+#[tokio::test(start_paused = true)]
+async fn barriers_work_with_room_for_one_request() -> TestResult {
+    let world = World::start().await?;
+    let zk = zk_client::Client::builder().max_queued_bytes(1).connect(&world.ensemble).await?;
+    let barrier = Barrier::new(&zk, "/single");
+    soon(barrier.set()).await?;
+    soon(barrier.remove()).await?;
+    assert!(!barrier.is_set().await?);
+    soon(soon(DoubleBarrier::new(&zk, "/double", 1).enter()).await?.leave()).await?;
+    world.assert_clean("after leaving").await
+}

@@ -159,23 +159,3 @@ async fn events_and_loads_both_leave_out_what_is_below_an_unreadable_node() -> T
     assert_eq!(drain(&mut changes).await?, [""; 0]);
     Ok(())
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_deletion_costs_no_read_and_a_node_made_again_stays() -> TestResult {
-    let world = World::start().await?;
-    let (zk, admin) = (world.connect().await?, world.connect().await?);
-    create_all(&admin, &["/t", "/t/gone", "/t/twin"]).await?;
-    let cache = Cache::tree(&zk, "/t").await?;
-    let mut changes = cache.changes();
-    drain(&mut changes).await?;
-
-    let requests = zk.counters().requests;
-    admin.delete("/t/gone", None).await?;
-    assert_eq!(drain(&mut changes).await?, ["deleted /t/gone"]);
-    assert_eq!(zk.counters().requests, requests);
-
-    let again = WriteOp::create("/t/twin", "", CreateMode::Persistent);
-    admin.multi([WriteOp::delete("/t/twin", None), again]).await?;
-    assert_eq!(drain(&mut changes).await?, ["updated /t/twin"]);
-    Ok(())
-}

@@ -93,10 +93,15 @@ impl Barrier {
         let Place { zk, path, .. } = &self.place;
         let check_and_read = |zk: &Client| {
             let (checked, stat) = (zk.multi([WriteOp::check(path, None)]), zk.exists(path));
-            async {
-                match checked.await {
-                    Err(error) if error.kind() != ErrorKind::NoNode => Err(error),
-                    _ => stat.await,
+            let session = zk.clone();
+            async move {
+                match (checked.await, stat.await) {
+                    (Err(error), _) if error.kind() != ErrorKind::NoNode => Err(error),
+                    // The queue may never have room for both.
+                    (_, Err(error)) if error.kind() == ErrorKind::QueueFull => {
+                        session.exists(path).await
+                    }
+                    (_, stat) => stat,
                 }
             }
         };

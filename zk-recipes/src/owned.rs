@@ -108,13 +108,14 @@ impl OwnedNode {
     ) -> Result<Self> {
         loop {
             match Self::create(session, path.into(), data, options.clone(), Some(receipt)).await {
-                Err(error) if error.kind() == Some(ErrorKind::NodeExists) => {
-                    until_gone(session, path, |_| true).await?;
-                }
+                Err(error) if error.kind() == Some(ErrorKind::NodeExists) => {}
                 Err(error) if error.kind() == Some(ErrorKind::NoNode) => {
                     place.make_parents(session, path).await?;
                 }
                 done => return done,
+            }
+            if !options.mode.is_sequential() {
+                until_gone(session, path, |_| true).await?;
             }
         }
     }

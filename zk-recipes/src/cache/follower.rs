@@ -70,10 +70,6 @@ impl Follower {
             }
             if gap {
                 self.reload().await?;
-            } else if notices.len() < EVENT_BATCH && notices.iter().all(is_deletion) {
-                // No read is needed. Had an earlier one seen such a node made again, that event
-                // would have come before its reply, and so be in this batch.
-                self.store.apply(changed.into_iter().map(|path| (path.into(), None)));
             } else if !changed.is_empty() {
                 let mut nodes = read_all(&self.root.zk, &changed).await?;
                 if self.scope == Scope::Tree {
@@ -138,8 +134,4 @@ impl Follower {
         self.store.replace(Nodes::from_iter(loaded));
         Ok(())
     }
-}
-
-fn is_deletion(notice: &Notice) -> bool {
-    matches!(notice, Notice::Event(Event { kind: EventKind::Deleted, .. }))
 }
