@@ -287,6 +287,16 @@ async fn a_listing_splits_batches_that_are_too_large_and_names_a_node_it_may_not
 }
 
 #[tokio::test]
+async fn many_reads_may_add_up_to_more_than_a_server_puts_in_one_reply() -> TestResult {
+    let (_backend, zk) = connect().await?;
+    zk.create("/big", vec![7; 600_000], Persistent).await?;
+    let results = zk.read_many(vec![ReadOp::data("/big"); 128]).await?;
+    let is_whole = |it: &_| matches!(it, Ok(ReadResult::Data(data, _)) if data.len() == 600_000);
+    assert_eq!(results.into_iter().filter(is_whole).count(), 128);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_quota_is_set_enforced_and_removed() -> TestResult {
     let (_backend, zk) = connect().await?;
     zk.create("/q/a", "abc", Persistent.with_parents()).await?;

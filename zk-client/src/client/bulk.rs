@@ -1,6 +1,7 @@
 //! Many reads in few requests.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use zk_proto::ErrorCode;
 
 use crate::{Client, Error, ErrorKind, ReadOp, ReadResult, Result};
 
@@ -9,7 +10,7 @@ const BATCH: usize = 128;
 const WINDOW: usize = 4;
 
 impl Client {
-    /// Does any number of reads, and gives their results in order. Each succeeds or fails alone.
+    /// Does any number of reads, and gives their results in order.
     ///
     /// They travel in batches, which cost a server far less than single calls do. Unlike a
     /// [`multi_read`](Self::multi_read) they do not see one point in the history, and each batch is
@@ -26,6 +27,11 @@ impl Client {
     /// assert_eq!(jobs.iter().position(Result::is_ok), Some(700));
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// A node that is missing or may not be read fails alone. The whole call fails for a bad path,
+    /// a single read that is over a limit, or a batch that its retries cannot get through.
     pub fn read_many<O: IntoIterator<Item = ReadOp>>(
         &self,
         ops: O,
@@ -54,6 +60,8 @@ impl Client {
     }
 }
 
+/// `Marshalling` is a server's word for a reply that it cannot build.
 fn is_too_large(kind: ErrorKind) -> bool {
-    matches!(kind, ErrorKind::RequestTooLarge { .. } | ErrorKind::ReplyTooLarge { .. })
+    use ErrorKind::*;
+    matches!(kind, RequestTooLarge { .. } | ReplyTooLarge { .. } | Server(ErrorCode::Marshalling))
 }
