@@ -32,6 +32,10 @@ use crate::gauges::Gauges;
 use crate::ledger::Ledger;
 use crate::workloads::{Worker, Workload};
 
+/// That of the `zk-testserver` program.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const SESSION_TIMEOUT: Duration = Duration::from_secs(4);
 /// This member is paused but never killed, as a kill would hide its leaks. It has the highest id,
 /// so it often leads.
