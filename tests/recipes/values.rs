@@ -98,3 +98,24 @@ async fn a_32_bit_counter_makes_four_bytes_and_keeps_to_them() -> TestResult {
     assert_eq!(zk.get_data("/count").await?.0[..], i32::MAX.to_be_bytes());
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sole_writer_sets_in_one_request_and_a_rival_changes_no_result() -> TestResult {
+    let world = World::start().await?;
+    let (zk, rival) = (world.connect().await?, world.connect().await?);
+    let value = SharedValue::new(&zk, "/value");
+    value.set("a").await?;
+    value.set("b").await?;
+
+    let requests = zk.counters().requests;
+    value.set("c").await?;
+    assert_eq!(zk.counters().requests, requests + 1);
+
+    rival.set_data("/value", "theirs", None).await?;
+    assert_eq!(value.set("d").await?.stat.version, 4);
+    value.set("e").await?;
+    rival.delete("/value", None).await?;
+    assert_eq!(value.set("f").await?.stat.version, 0);
+    assert_eq!(zk.get_data("/value").await?.0, "f");
+    Ok(())
+}

@@ -4,7 +4,7 @@ use std::fmt;
 
 use futures::future::try_join;
 use tokio::sync::oneshot;
-use zk_client::{Client, CreateMode, ErrorKind, Session};
+use zk_client::{Client, CreateMode, ErrorKind, Session, WriteOp};
 
 use crate::error::unless;
 use crate::owned::{OwnedNode, Receipt};
@@ -132,10 +132,14 @@ impl Member {
                 others.retain(|name| present.binary_search(name).is_ok());
             }
         }
-        if let Some(deleted) = self.node.cleanup.release() {
-            deleted.await?;
+        if is_lowest && end_round(place, &session, &own_name).await {
+            self.node.cleanup.disown();
+        } else {
+            if let Some(deleted) = self.node.cleanup.release() {
+                deleted.await?;
+            }
+            clear_finished_round(place, &place.zk).await?;
         }
-        clear_finished_round(place, &place.zk).await?;
         let _ = self.sweep.send(());
         Ok(())
     }
@@ -152,6 +156,14 @@ fn members(mut names: Vec<String>) -> Vec<String> {
     names.retain(|name| uuid::Uuid::try_parse(name).is_ok());
     names.sort_unstable();
     names
+}
+
+/// Deletes `ready` together with the member `name`, if that is the last, and says whether it did.
+/// While the member's node stands, `ready` can only be of its round.
+async fn end_round(place: &Place, session: &Session, name: &str) -> bool {
+    let deletes = [name, READY].map(|name| WriteOp::delete(place.join(name), None));
+    let listing = session.get_children(&place.path).await;
+    listing.is_ok_and(|(names, _)| members(names) == [name]) && session.multi(deletes).await.is_ok()
 }
 
 /// Deletes `ready` if no member is left.

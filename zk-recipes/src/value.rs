@@ -1,8 +1,10 @@
 //! One node's data, written by compare-and-set.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
+use parking_lot::Mutex;
 use zk_client::{Bytes, Client, CreateMode, ErrorKind, Outcome, Session, Stat, Watch, WriteOp};
 
 use crate::error::unless;
@@ -30,6 +32,15 @@ assert!(value.compare_and_set(Some(&seen), "red").await?.is_none());
 #[derive(Clone, Debug)]
 pub struct SharedValue {
     pub(crate) place: Place,
+    last_set: Arc<Mutex<Option<LastSet>>>,
+}
+
+/// What the latest [`SharedValue::set`] left.
+#[derive(Clone, Copy, Debug)]
+struct LastSet {
+    stat: Stat,
+    /// Nobody else had written since the one before, so the next probably needs no read.
+    unrivalled: bool,
 }
 
 /// A value as it was at one time.
@@ -51,7 +62,7 @@ impl Versioned {
 impl SharedValue {
     /// The value at `path`. Its node is made by the first write.
     pub fn new(zk: &Client, path: impl AsRef<str>) -> Self {
-        Self { place: Place::new(zk, path) }
+        Self { place: Place::new(zk, path), last_set: Arc::default() }
     }
 
     with_acl!(place);
@@ -66,8 +77,18 @@ impl SharedValue {
     /// Replaces whatever the value is.
     pub async fn set(&self, data: impl AsRef<[u8]>) -> Result<Versioned> {
         let data = Bytes::copy_from_slice(data.as_ref());
-        let written = self.update(|_| Ok(Some(data.clone()))).await?;
-        Ok(written.expect("a change that always gives data is written or fails"))
+        let last = *self.last_set.lock();
+        let mut written = None;
+        if let Some(LastSet { stat, unrivalled: true }) = last {
+            written = self.swap(Some(&stat), &data).await?;
+        }
+        if written.is_none() {
+            written = self.update(|_| Ok(Some(data.clone()))).await?.map(|it| it.stat);
+        }
+        let stat = written.expect("a change that always gives data is written or fails");
+        let unrivalled = last.is_some_and(|last| is_next(&stat, Some(&last.stat)));
+        *self.last_set.lock() = Some(LastSet { stat, unrivalled });
+        Ok(Versioned { data, stat })
     }
 
     /// Writes `data` if nothing was written since `expected` was read, or if both are absent.
@@ -78,7 +99,8 @@ impl SharedValue {
         data: impl AsRef<[u8]>,
     ) -> Result<Option<Versioned>> {
         let data = Bytes::copy_from_slice(data.as_ref());
-        self.update(|current| Ok(is_same_write(current, expected).then(|| data.clone()))).await
+        let holds = |current: Option<&Versioned>| is_same_write(stat(current), stat(expected));
+        self.update(|current| Ok(holds(current).then(|| data.clone()))).await
     }
 
     /// The value now, and then each time it is written. A slow reader skips values in between. An
@@ -105,7 +127,7 @@ impl SharedValue {
         loop {
             let current = self.get().await?;
             let Some(data) = change(current.as_ref())? else { return Ok(None) };
-            if let Some(stat) = self.swap(current.as_ref(), &data).await? {
+            if let Some(stat) = self.swap(stat(current.as_ref()), &data).await? {
                 return Ok(Some(Versioned { data, stat }));
             }
             if exponent > 0 {
@@ -117,7 +139,7 @@ impl SharedValue {
     }
 
     /// One try. `None` means that it is known not to have been applied.
-    async fn swap(&self, current: Option<&Versioned>, data: &Bytes) -> Result<Option<Stat>> {
+    async fn swap(&self, current: Option<&Stat>, data: &Bytes) -> Result<Option<Stat>> {
         let Place { zk, path, .. } = &self.place;
         let session = zk.connected().await?;
         let error = match self.write(&session, current, data).await {
@@ -142,11 +164,11 @@ impl SharedValue {
     async fn write(
         &self,
         session: &Session,
-        current: Option<&Versioned>,
+        current: Option<&Stat>,
         data: &Bytes,
     ) -> zk_client::Result<Stat> {
         let path = &self.place.path;
-        match current.map(|current| current.stat.version) {
+        match current.map(|current| current.version) {
             None => Ok(session
                 .create(path, data, self.place.options(CreateMode::Persistent))
                 .await?
@@ -172,17 +194,24 @@ pub(crate) fn last_write(stat: &Stat) -> impl PartialEq + use<> {
     (stat.mzxid, stat.mtime)
 }
 
-fn is_same_write(a: Option<&Versioned>, b: Option<&Versioned>) -> bool {
-    a.map(|a| last_write(&a.stat)) == b.map(|b| last_write(&b.stat))
+fn stat(value: Option<&Versioned>) -> Option<&Stat> {
+    value.map(|value| &value.stat)
+}
+
+fn is_same_write(a: Option<&Stat>, b: Option<&Stat>) -> bool {
+    a.map(last_write) == b.map(last_write)
+}
+
+/// Whether `found` is of the first write after `before`.
+fn is_next(found: &Stat, before: Option<&Stat>) -> bool {
+    match before {
+        Some(stat) => found.czxid == stat.czxid && found.version == stat.version.wrapping_add(1),
+        None => found.version == 0,
+    }
 }
 
 /// Whether `found` proves that `data` was not written over `before`: nothing was, or something else.
-fn rules_out(found: Option<&Versioned>, before: Option<&Versioned>, data: &Bytes) -> bool {
-    let is_next = |found: &Stat| match before {
-        Some(Versioned { stat, .. }) => {
-            found.czxid == stat.czxid && found.version == stat.version.wrapping_add(1)
-        }
-        None => found.version == 0,
-    };
-    is_same_write(found, before) || found.is_some_and(|it| is_next(&it.stat) && it.data != data)
+fn rules_out(found: Option<&Versioned>, before: Option<&Stat>, data: &Bytes) -> bool {
+    is_same_write(stat(found), before)
+        || found.is_some_and(|it| is_next(&it.stat, before) && it.data != data)
 }
