@@ -123,9 +123,15 @@ impl SharedValue {
         &self,
         mut change: impl FnMut(Option<&Versioned>) -> Result<Option<Bytes>>,
     ) -> Result<Option<Versioned>> {
-        let mut exponent = 0;
+        self.place.validate()?;
+        let (mut exponent, mut caught_up) = (0, None::<Session>);
         loop {
-            let current = self.get().await?;
+            // A session's reads never go back in time, so one sync serves all its tries.
+            if caught_up.as_ref().is_none_or(Session::is_ended) {
+                caught_up = Some(self.place.zk.session());
+                self.place.catch_up();
+            }
+            let current = self.read(&self.place.zk).await?;
             let Some(data) = change(current.as_ref())? else { return Ok(None) };
             if let Some(stat) = self.swap(stat(current.as_ref()), &data).await? {
                 return Ok(Some(Versioned { data, stat }));
