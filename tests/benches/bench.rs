@@ -117,7 +117,8 @@ impl Bench {
         self.medians(ROUNDS, self.duration() / 4, entries, measure).await
     }
 
-    async fn medians<T: Copy>(
+    /// The same, for `rounds` rounds of `duration` each.
+    pub async fn medians<T: Copy>(
         &mut self,
         rounds: usize,
         duration: Duration,

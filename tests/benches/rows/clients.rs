@@ -70,7 +70,8 @@ async fn compare(bench: &mut Bench, flavor: Flavor, shape: Shape) -> TestResult<
             Library::None => canned.floor(&bare, duration).await,
         }
     };
-    bench.in_rounds(&entries, measure).await
+    // Which cores the threads settle on decides much, and is decided anew in each round.
+    bench.medians(15, bench.duration() / 8, &entries, measure).await
 }
 
 #[derive(Clone, Copy)]
