@@ -107,9 +107,13 @@ pub struct Peer {
 impl Peer {
     /// Answers the handshake as an old server does, without the read-only flag.
     pub async fn grant(&mut self) -> TestResult {
+        self.grant_for(self.handshake.timeout_ms).await
+    }
+
+    pub async fn grant_for(&mut self, timeout_ms: i32) -> TestResult {
         let response = ConnectResponse {
             protocol_version: 0,
-            timeout_ms: self.handshake.timeout_ms,
+            timeout_ms,
             session: SESSION,
             password: Secret::new("password"),
             read_only: None,

@@ -178,3 +178,22 @@ async fn a_loop_of_calls_that_fail_at_once_lets_other_tasks_run() -> TestResult 
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_longest_session_timeout_does_not_stretch_a_limit_that_was_set() -> TestResult {
+    let (mut network, zk, peer) =
+        Network::start(builder().request_timeout(T).give_up_after(T * 2)).await?;
+    drop(peer);
+    let mut peer = network.accept().await?;
+    peer.grant_for(i32::MAX).await?;
+    let (start, session, read) = (Instant::now(), zk.session(), zk.get_data("/a"));
+    peer.request().await?;
+    assert_eq!(session.timeout(), Duration::from_millis(i32::MAX as u64));
+    drop((network, peer));
+
+    assert_eq!(refusal(read.await), ErrorKind::Timeout);
+    assert_eq!(start.elapsed(), T);
+    session.ended().await;
+    assert_eq!(start.elapsed(), T * 2);
+    Ok(())
+}

@@ -11,6 +11,8 @@ use zk_proto::{
 
 mod scripted;
 
+const PATIENCE: Duration = Duration::from_secs(8);
+
 /// Each piece of `input` is a selector, a length of one byte, and a frame's payload.
 fn connections(mut input: &[u8]) -> Vec<Vec<Vec<u8>>> {
     let (session, password) = (SessionId(1), Secret::new(vec![0; 16]));
@@ -46,7 +48,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let _ = Response::decode(opcode.to_wire(), &mut &*input);
     }
     scripted::in_virtual_time(async {
-        let Ok(zk) = Client::connect(scripted::target("a:1/root", connections(input))).await else {
+        // By default these follow the session timeout, and a handshake can grant one of 24 days.
+        let client = Client::builder().request_timeout(PATIENCE).give_up_after(PATIENCE);
+        let Ok(zk) = client.connect(scripted::target("a:1/root", connections(input))).await else {
             return;
         };
         let calls = async {
