@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use zk_client::Client;
 use zk_proto::{CreateMode, ErrorCode};
 use zk_tests::contents::{self, Contents, compare, copy_data, files, write_rounds};
 use zk_tests::{RawConnection, TestResult, eventually, raw};
@@ -238,5 +239,25 @@ async fn a_log_directory_that_cannot_be_made_fails_the_start() -> TestResult {
     let (data, file) = (tempfile::tempdir()?, tempfile::NamedTempFile::new()?);
     let message = refusal(standalone(data.path()).data_log_dir(file.path())).await?;
     assert!(message.contains(&format!("cannot create {}", file.path().display())), "{message}");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_member_purges_again_after_each_interval() -> TestResult {
+    let builder = in_memory(1).set("snapCount", 4).set("autopurge.purgeInterval", 1);
+    let ensemble = builder.node("/a", "").start().await?;
+    let size = async || -> TestResult<u64> {
+        let (_, answer) = Client::builder().ask_servers(&ensemble, *b"dirs").await?.remove(0);
+        Ok(answer?.split_whitespace().nth(1).ok_or("no size")?.parse()?)
+    };
+    for _ in 0..2 {
+        let mut zk = connect(&ensemble, 1).await?;
+        for _ in 0..100 {
+            zk.call(&raw::set_data("/a", vec![7; 1000])).await??;
+        }
+        let grown = size().await?;
+        tokio::time::sleep(Duration::from_hours(1)).await;
+        assert!(size().await? < grown / 4, "{grown} bytes before");
+    }
     Ok(())
 }
