@@ -5,9 +5,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use zk_tests::{TestResult, java};
+use tokio::process::Command;
+use zk_tests::{Dialogue, TestResult, java};
 
 use crate::measurement::Latencies;
 
@@ -31,28 +30,10 @@ pub async fn java(source: &str, arguments: &[&str]) -> TestResult<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// A running program that answers each line with a line.
-pub struct Dialogue {
-    questions: ChildStdin,
-    answers: Lines<BufReader<ChildStdout>>,
-    _process: Child,
-    _scratch: TempDir,
-}
-
-impl Dialogue {
-    /// Starts `java/<source>`. Its errors go to our stderr.
-    pub fn start(source: &str) -> TestResult<Self> {
-        let (mut command, _scratch) = command(source)?;
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let questions = process.stdin.take().ok_or("no stdin")?;
-        let answers = BufReader::new(process.stdout.take().ok_or("no stdout")?).lines();
-        Ok(Self { questions, answers, _process: process, _scratch })
-    }
-
-    pub async fn ask(&mut self, question: &str) -> TestResult<String> {
-        self.questions.write_all(format!("{question}\n").as_bytes()).await?;
-        Ok(self.answers.next_line().await?.ok_or("the peer exited")?)
-    }
+/// Starts `java/<source>`, and gives the place for its files with it.
+pub fn dialogue(source: &str) -> TestResult<(Dialogue, TempDir)> {
+    let (command, scratch) = command(source)?;
+    Ok((Dialogue::start(command)?, scratch))
 }
 
 /// The times in `output`, which has one number of nanoseconds on each line.

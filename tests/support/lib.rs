@@ -3,6 +3,7 @@
 mod backend;
 mod cluster;
 pub mod contents;
+mod dialogue;
 mod first_write;
 pub mod java;
 mod member;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 pub use backend::{BACKEND_KEYS, Backend, SUPER_USER};
 pub use cluster::{Cluster, ClusterBuilder};
+pub use dialogue::Dialogue;
 pub use first_write::first_write;
 pub use member::{Member, Program};
 pub use port::Port;

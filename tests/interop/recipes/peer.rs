@@ -1,18 +1,12 @@
 //! Another language's client in a process of its own, driven a line at a time.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdin, ChildStdout};
-use zk_tests::{TestResult, java, within};
+use zk_tests::{Dialogue, TestResult, java, within};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/interop/recipes");
 
-pub struct Peer {
-    child: Child,
-    input: ChildStdin,
-    output: Lines<BufReader<ChildStdout>>,
-}
+pub struct Peer(Dialogue);
 
 impl Peer {
     pub async fn curator(connect_string: &str) -> TestResult<Self> {
@@ -30,22 +24,17 @@ impl Peer {
 
     /// Runs `command` up to its line `ready`.
     pub async fn start(command: Command) -> TestResult<Self> {
-        let mut command = tokio::process::Command::from(command);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-        let input = child.stdin.take().ok_or("no stdin")?;
-        let output = BufReader::new(child.stdout.take().ok_or("no stdout")?).lines();
-        let mut peer = Self { child, input, output };
+        let mut peer = Self(Dialogue::start(command)?);
         assert_eq!(peer.answer().await?, "ready");
         Ok(peer)
     }
 
     pub async fn send(&mut self, command: &str) -> TestResult {
-        Ok(self.input.write_all(format!("{command}\n").as_bytes()).await?)
+        self.0.send(command).await
     }
 
     pub async fn answer(&mut self) -> TestResult<String> {
-        Ok(within("the peer's answer", self.output.next_line()).await??.ok_or("the peer exited")?)
+        within("the peer's answer", self.0.answer()).await?
     }
 
     pub async fn ask(&mut self, command: &str) -> TestResult<String> {
@@ -54,6 +43,6 @@ impl Peer {
     }
 
     pub fn pid(&self) -> TestResult<u32> {
-        Ok(self.child.id().ok_or("the peer exited")?)
+        self.0.pid()
     }
 }

@@ -3,16 +3,17 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use zk_tests::TestResult;
+use tempfile::TempDir;
+use zk_tests::{Dialogue, TestResult};
 
 use super::workloads::Workload;
 use crate::measurement::{Figure, Measurement};
-use crate::peer::Dialogue;
+use crate::peer;
 
 /// The JVM starts with the first question, and again after a failure.
 #[derive(Default)]
 pub struct Curator {
-    jvm: Option<Dialogue>,
+    jvm: Option<(Dialogue, TempDir)>,
     /// Whether this JVM has been through every workload.
     pub is_warm: bool,
 }
@@ -44,9 +45,10 @@ impl Curator {
     async fn ask(&mut self, question: &str) -> TestResult<f64> {
         // Taken out meanwhile, so that a JVM that fails or hangs is not asked again.
         let Self { jvm, is_warm } = std::mem::take(self);
-        let mut jvm = jvm.map_or_else(|| Dialogue::start("CuratorRecipes.java"), Ok)?;
-        let answer = jvm.ask(question).await?.parse()?;
-        *self = Self { jvm: Some(jvm), is_warm };
+        let (mut jvm, scratch) = jvm.map_or_else(|| peer::dialogue("CuratorRecipes.java"), Ok)?;
+        jvm.send(question).await?;
+        let answer = jvm.answer().await?.parse()?;
+        *self = Self { jvm: Some((jvm, scratch)), is_warm };
         Ok(answer)
     }
 }
