@@ -65,8 +65,11 @@ impl<T> Future for Reply<T> {
             Source::Failed(error) => error.clone(),
         };
         // A call can fail without a wait, and a loop of such calls must not starve the runtime.
-        *source = Source::Failed(error.clone());
-        ready!(coop::poll_proceed(cx)).made_progress();
+        let Poll::Ready(budget) = coop::poll_proceed(cx) else {
+            *source = Source::Failed(error);
+            return Poll::Pending;
+        };
+        budget.made_progress();
         Poll::Ready(Err(error))
     }
 }
