@@ -12,13 +12,13 @@ use rand_chacha::ChaCha12Rng;
 use zk_proto::membership::ServerId;
 use zk_proto::{Request, SessionId, frame};
 
-use crate::config::{Config, Settings};
+use crate::config::{Config, Settings, Word};
 use crate::event::{MemberEvent, MemberStatus, Observer, Role};
 use crate::outbox::{DiskTask, LinkFault, LinkId, Now, Outbox, PeerPort, Ticket, Uptime};
 use crate::relay::Forward;
 use crate::service::{Access, Interceptor, Primary, Proposer, Service};
 use crate::storage::Recovered;
-use crate::words::{self, Mode, Report, Word};
+use crate::words::{self, Mode, Report};
 use crate::zab::{Leader, Notice, Replica, Zab};
 
 /// How long handshakes wait for an election before they are refused. Most elections take far

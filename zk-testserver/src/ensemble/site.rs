@@ -12,9 +12,10 @@ use zk_proto::membership::{HostPort, Server, ServerId};
 use zk_proto::transport::{Simulation, Target};
 
 use super::Builder;
+use crate::config::Dirs;
 use crate::error::{Error, cannot};
 use crate::runtime::{InMemory, MemoryNetwork, Network, Tcp, VirtualDate, bind};
-use crate::storage::{Dirs, Disk, FaultyDisk, FileDisk, MemoryDisk};
+use crate::storage::{Disk, FaultyDisk, FileDisk, MemoryDisk};
 
 /// What stays a member's own through kills and restarts.
 pub(super) struct Home {

@@ -15,12 +15,12 @@ use super::connection::{Connection, Context, Flow, MAX_BACKLOG, Stage};
 use super::credentials::SessionIds;
 use super::intercept::Interceptor;
 use super::{Access, Common, ConnId, acl};
-use crate::config::Config;
+use crate::config::{Config, Word};
 use crate::outbox::{LinkFault, Now, Outbox, Uptime};
 use crate::relay::{Answer, Forward, SessionTerms, Verdict};
 use crate::tree::Tree;
 use crate::watches::Watches;
-use crate::words::{ConnectionReport, SessionReport, Traffic, Word};
+use crate::words::{ConnectionReport, SessionReport, Traffic};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 

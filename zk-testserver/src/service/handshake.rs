@@ -8,9 +8,9 @@ use zk_proto::{
 use super::connection::{Flow, Stage};
 use super::credentials::{PASSWORD_LEN, is_password, password};
 use super::{Access, ConnId, Service};
+use crate::config::Word;
 use crate::outbox::{LinkFault, Now, Outbox, millis};
 use crate::relay::{Forward, SessionTerms};
-use crate::words::Word;
 
 /// Far above the 45 bytes that clients send.
 const MAX_HANDSHAKE_LEN: usize = 4096;

@@ -8,7 +8,8 @@ use zk_proto::Zxid;
 
 use super::disk::{Access, Disk, DiskFile, Lock};
 use super::error::cannot;
-use super::{Dirs, Result, StorageError};
+use super::{Result, StorageError};
+use crate::config::Dirs;
 
 pub(super) const VERSION_DIR: &str = "version-2";
 pub(super) const LOG: &str = "log";

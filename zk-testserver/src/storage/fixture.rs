@@ -8,7 +8,8 @@ use super::directory::{
 use super::disk::Access;
 use super::error::cannot;
 use super::log_reader::without_padding;
-use super::{Dirs, Disk, FileDisk, Result, StorageError};
+use super::{Disk, FileDisk, Result, StorageError};
+use crate::config::Dirs;
 
 /// Copies the snapshots, logs and epochs in `from`, a real `version-2` directory or its parent.
 pub(crate) fn copy_fixture(from: &Path, disk: &dyn Disk, dirs: &Dirs) -> Result<()> {

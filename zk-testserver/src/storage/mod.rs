@@ -31,6 +31,4 @@ pub(crate) use recovery::Recovered;
 pub(crate) use snapshot::SnapshotJob;
 pub(crate) use store::Store;
 
-pub(crate) use crate::config::Dirs;
-
 type Result<T, E = StorageError> = std::result::Result<T, E>;

@@ -11,8 +11,8 @@ use super::disk::{Access, Lock};
 use super::log_reader::LogReader;
 use super::log_writer::LogWriter;
 use super::recovery::recover;
-use super::{Batch, Dirs, Disk, PurgeJob, Recovered, Result, SnapshotJob, StorageError};
-use crate::config::Settings;
+use super::{Batch, Disk, PurgeJob, Recovered, Result, SnapshotJob, StorageError};
+use crate::config::{Dirs, Settings};
 use crate::tree::Frozen;
 
 /// The only writer of a data directory, until it is dropped.

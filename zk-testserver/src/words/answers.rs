@@ -7,8 +7,8 @@ use std::fmt::{self, Display, Formatter};
 use zk_proto::membership::{HostPort, Membership};
 use zk_proto::{OpCode, SessionId, WatchKind};
 
-use super::{ConnectionReport, Mode, Report, Tally, Word};
-use crate::config::Config;
+use super::{ConnectionReport, Mode, Report, Tally};
+use crate::config::{Config, Word};
 use crate::tree::Tree;
 use crate::watches::Watches;
 

@@ -5,5 +5,3 @@ mod report;
 
 pub(crate) use answers::answer;
 pub(crate) use report::{ConnectionReport, LastReply, Mode, Report, SessionReport, Tally, Traffic};
-
-pub(crate) use crate::config::Word;

@@ -15,7 +15,7 @@ use zk_proto::{Acl, Id, Perms, SessionId, Zxid};
 
 use super::disk::Access;
 use super::*;
-use crate::config::Settings;
+use crate::config::{Dirs, Settings};
 use crate::tree::Tree;
 
 type TestResult<T = ()> = Result<T, Box<dyn std::error::Error>>;
